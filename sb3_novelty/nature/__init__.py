@@ -1,0 +1,1 @@
+"""The 2015 Nature recipe: preprocessing, network, optimiser and schedule."""

@@ -1,0 +1,86 @@
+"""The Nature paper's preprocessing, composed from SB3's Atari wrappers."""
+
+from typing import Any
+
+import ale_py
+import gymnasium as gym
+import numpy as np
+from ale_py.registration import rom_id_to_name
+from stable_baselines3.common import atari_wrappers
+from stable_baselines3.common.type_aliases import AtariResetReturn, AtariStepReturn
+
+from sb3_novelty.settings import BelowOne, CountFromZero, checked
+
+
+class NatureAtariWrapper(gym.Wrapper[np.ndarray, int, np.ndarray, int]):
+    """No-op starts, 4 frames a step, 84x84 grey frames, clipped rewards, and a lost life as a terminal state.
+
+    Unlike SB3's ``AtariWrapper``, it never presses FIRE for the agent.
+
+    :param env: A ``*NoFrameskip-v4`` game.
+    :param action_repeat_probability: Sticky actions: the chance that a frame repeats the previous frame's action.
+    :param noop_max: A game starts with 1 to this many no-op frames; 0 turns them off.
+    :param terminal_on_life_loss: End the learner's episode when a life is lost. The game goes on.
+    :param clip_reward: Clip each step's reward to [-1, 1].
+    """
+
+    @checked
+    def __init__(
+        self,
+        env: gym.Env,
+        action_repeat_probability: BelowOne = 0.0,
+        noop_max: CountFromZero = 30,
+        terminal_on_life_loss: bool = True,
+        clip_reward: bool = True,
+    ) -> None:
+        _require_every_frame(env)
+        if action_repeat_probability > 0:
+            env = atari_wrappers.StickyActionEnv(env, action_repeat_probability)
+        if noop_max > 0:
+            env = atari_wrappers.NoopResetEnv(env, noop_max)
+        env = atari_wrappers.MaxAndSkipEnv(env, skip=4)
+        if terminal_on_life_loss:
+            env = _LivesAsEpisodes(env)
+        env = atari_wrappers.WarpFrame(env)
+        if clip_reward:
+            env = atari_wrappers.ClipRewardEnv(env)
+        super().__init__(env)
+
+
+class _LivesAsEpisodes(atari_wrappers.EpisodicLifeEnv):
+    """Carries the game on only straight after a lost life.
+
+    SB3's wrapper carries it on at any reset, so an evaluation on several envs would finish the games
+    that the previous evaluation left open.
+    """
+
+    _life_just_lost = False
+
+    def step(self, action: int) -> AtariStepReturn:
+        result = super().step(action)
+        self._life_just_lost = result[2] and not self.was_real_done
+        return result
+
+    def reset(self, **kwargs: Any) -> AtariResetReturn:
+        self.was_real_done = not self._life_just_lost or kwargs.get("seed") is not None
+        self._life_just_lost = False
+        return super().reset(**kwargs)
+
+
+def _require_every_frame(env: gym.Env) -> None:
+    if not isinstance(env.unwrapped, ale_py.AtariEnv):
+        raise ValueError(f"NatureAtariWrapper needs an Atari game such as SeaquestNoFrameskip-v4, not {env.unwrapped}.")
+    if env.observation_space.shape is None or env.observation_space.shape[2:] != (3,):
+        raise ValueError(
+            f"NatureAtariWrapper needs the game's RGB frames, but gets {env.observation_space}. "
+            "Leave obs_type alone, and use it in place of other preprocessing (make_vec_env, not make_atari_env)."
+        )
+    spec = env.unwrapped.spec
+    if spec is not None and spec.kwargs.get("frameskip") != 1:
+        plain_id = f"{rom_id_to_name(spec.kwargs['game'])}NoFrameskip-v4"
+        cure = (
+            f"Use {plain_id}."
+            if plain_id in gym.registry
+            else "This game has no NoFrameskip id, so add: --env-kwargs frameskip:1 repeat_action_probability:0.0"
+        )
+        raise ValueError(f"{spec.id} skips frames itself, and NatureAtariWrapper would skip them again. {cure}")

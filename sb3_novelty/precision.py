@@ -1,0 +1,23 @@
+"""The number format of a network's hidden layers. Weights, optimisers, rewards and targets are always float32."""
+
+from typing import Literal
+
+import torch as th
+
+Precision = Literal["float32", "bfloat16", "auto"]
+
+
+def resolve_precision(precision: Precision, device: th.device) -> Precision:
+    """Turn ``"auto"`` into bfloat16 where the device has it in hardware, and into float32 elsewhere."""
+    if precision != "auto":
+        return precision
+    if device.type == "cuda":
+        native = th.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = device.type == "cpu" and th.cpu._is_avx512_bf16_supported()
+    return "bfloat16" if native else "float32"
+
+
+def computing_in(precision: Precision, device: th.device) -> th.autocast:
+    """A context in which layers on ``device`` compute at that precision."""
+    return th.autocast(device.type, th.bfloat16, enabled=resolve_precision(precision, device) == "bfloat16")

@@ -1,0 +1,1 @@
+"""A replay memory that stores each frame once."""

@@ -1,0 +1,1 @@
+"""The rolling checkpoint, and carrying on from one."""

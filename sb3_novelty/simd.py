@@ -1,0 +1,104 @@
+"""Vector registers for numba kernels.
+
+LLVM vectorises plain loops, but it will not keep a 64-float accumulator in registers across a loop
+over scattered rows. A value of these types is one LLVM vector, which the compiler splits into
+whatever registers the CPU has, so the kernels stay portable.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, register_model
+
+# Summing in any order and fusing multiplies into adds, as BLAS does. NaN and infinity still propagate.
+_RELAXED = ("reassoc", "contract")
+
+
+class Lanes(types.Type):
+    """``width`` float32 values that are held and computed together."""
+
+    def __init__(self, width: int) -> None:
+        self.width = width
+        super().__init__(name=f"Lanes({width})")
+
+
+def _vector_type(lanes: Lanes) -> ir.VectorType:
+    return ir.VectorType(ir.FloatType(), lanes.width)
+
+
+@register_model(Lanes)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, lanes: Lanes) -> None:
+        super().__init__(manager, lanes, _vector_type(lanes))
+
+
+def _address(context: Any, builder: Any, signature: Any, args: Any, lanes: Lanes) -> Any:
+    array = context.make_array(signature.args[0])(context, builder, args[0])
+    return builder.bitcast(builder.gep(array.data, [args[1]]), _vector_type(lanes).as_pointer())
+
+
+@intrinsic
+def zeros(_typing: Any, width: Any) -> Any:
+    """As many zeros as the tuple ``width`` has items: numba knows a tuple's length when it compiles."""
+    lanes = Lanes(len(width))
+    return lanes(width), lambda *_: ir.Constant(_vector_type(lanes), None)
+
+
+@intrinsic
+def load(_typing: Any, array: Any, _offset: Any, width: Any) -> Any:
+    """Read from a float32 array, ``offset`` items past its start in memory. Bounds are not checked."""
+    lanes = Lanes(len(width))
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_address(context, builder, signature, args, lanes), align=4)
+
+    return lanes(array, types.intp, width), emit
+
+
+@intrinsic
+def store(_typing: Any, array: Any, _offset: Any, lanes: Any) -> Any:
+    """The inverse of :func:`load`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store(args[2], _address(context, builder, signature, args, lanes), align=4)
+
+    return types.none(array, types.intp, lanes), emit
+
+
+@intrinsic
+def add(_typing: Any, left: Any, right: Any) -> Any:
+    """``left + right``"""
+    return left(left, right), lambda _context, builder, _signature, args: builder.fadd(*args)
+
+
+@intrinsic
+def add_scaled(_typing: Any, total: Any, _scale: Any, lanes: Any) -> Any:
+    """``total + scale * lanes``"""
+
+    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        empty = ir.Constant(_vector_type(lanes), None)
+        first = builder.insert_element(empty, args[1], ir.IntType(32)(0))
+        repeated = builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(ir.IntType(32), lanes.width), None))
+        return builder.fadd(args[0], builder.fmul(repeated, args[2], flags=_RELAXED), flags=_RELAXED)
+
+    return total(total, types.float32, lanes), emit
+
+
+@intrinsic
+def dot(_typing: Any, left: Any, right: Any) -> Any:
+    """``sum(left * right)``"""
+
+    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        kind = ir.FunctionType(ir.FloatType(), [ir.FloatType(), _vector_type(left)])
+        reduce = cgutils.get_or_insert_function(builder.module, kind, f"llvm.vector.reduce.fadd.v{left.width}f32")
+        return builder.call(reduce, [ir.FloatType()(-0.0), builder.fmul(*args, flags=_RELAXED)], fastmath=_RELAXED)
+
+    return types.float32(left, right), emit
+
+
+@intrinsic
+def lowest_bit(_typing: Any, _bits: Any) -> Any:
+    """The position of the lowest set bit of a non-zero int64."""
+    return types.int64(types.int64), lambda _context, builder, _signature, args: builder.cttz(args[0], cgutils.true_bit)
