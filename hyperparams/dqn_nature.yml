@@ -1,4 +1,4 @@
-# The DQN of Mnih et al. (2015), for any *NoFrameskip-v4 game. docs/recipe.md explains each line.
+# The DQN of Mnih et al. (2015), for any *NoFrameskip-v4 game. See docs/recipe.md.
 atari:
   env_wrapper:
     - sb3_novelty.NatureAtariWrapper
@@ -6,6 +6,7 @@ atari:
   policy: sb3_novelty.NaturePolicy
   replay_buffer_class: "get_class_by_name('sb3_novelty.FrameReplayBuffer')"
   callback:
+    - sb3_novelty.ResumeCallback
     - sb3_novelty.NatureScheduleCallback
   n_timesteps: !!float 5e6
   # One update per 4 steps: keep n_envs * train_freq at 4.

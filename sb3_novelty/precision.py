@@ -4,6 +4,8 @@ from typing import Literal
 
 import torch as th
 
+from sb3_novelty.private_api import cpu_has_bfloat16
+
 Precision = Literal["float32", "bfloat16", "auto"]
 
 
@@ -14,7 +16,7 @@ def resolve_precision(precision: Precision, device: th.device) -> Precision:
     if device.type == "cuda":
         native = th.cuda.is_bf16_supported(including_emulation=False)
     else:
-        native = device.type == "cpu" and th.cpu._is_avx512_bf16_supported()
+        native = device.type == "cpu" and cpu_has_bfloat16()
     return "bfloat16" if native else "float32"
 
 

@@ -46,28 +46,32 @@ def choose(label: str, value: object, choices: Iterable[str]) -> str:
     raise ValueError(f"{label} cannot be {value!r}. {nearest(value, choices)}")
 
 
-def checked(function: Function) -> Function:
-    """Make a constructor refuse unknown names and bad values, and read ``"5e-2"`` or ``"1e6"`` as numbers."""
-    signature = inspect.signature(function)
-    owner = function.__qualname__.removesuffix(".__init__")
-    takes_any_name = any(parameter.kind is parameter.VAR_KEYWORD for parameter in signature.parameters.values())
+def check_settings(owner: str, function: Callable[..., Any], given: dict[str, Any]) -> dict[str, Any]:
+    """Refuse names and values that ``function`` does not take, and read ``"5e-2"`` or ``"1e6"`` as numbers."""
+    parameters = inspect.signature(function).parameters
+    for name in given:
+        if name not in parameters:
+            raise TypeError(f"{owner} has no setting {name!r}. {nearest(name, defaults(function))}")
+    return {name: _convert(f"{owner}'s {name}", value, parameters[name].annotation) for name, value in given.items()}
 
-    @functools.wraps(function)
-    def call(*args: Any, **kwargs: Any) -> Any:
-        for name in kwargs:
-            if name not in signature.parameters and not takes_any_name:
-                raise TypeError(f"{owner} has no setting {name!r}. {nearest(name, setting_names(function))}")
-        bound = signature.bind(*args, **kwargs)
-        for name, value in bound.arguments.items():
-            bound.arguments[name] = _convert(f"{owner}'s {name}", value, signature.parameters[name].annotation)
-        return function(*bound.args, **bound.kwargs)
+
+def checked(constructor: Function) -> Function:
+    """Run :func:`check_settings` on every call."""
+    names = list(inspect.signature(constructor).parameters)
+
+    @functools.wraps(constructor)
+    def call(self: object, *args: Any, **kwargs: Any) -> Any:
+        owner = type(self).__name__
+        positional = check_settings(owner, constructor, dict(zip(names[1:], args, strict=False)))
+        return constructor(self, *positional.values(), *args[len(positional) :], **check_settings(owner, constructor, kwargs))
 
     return typing.cast(Function, call)
 
 
-def setting_names(function: Callable[..., Any]) -> list[str]:
-    """The parameters of a function or class that have a default."""
-    return [name for name, item in inspect.signature(function).parameters.items() if item.default is not item.empty]
+def defaults(function: Callable[..., Any]) -> dict[str, Any]:
+    """The parameters of a function or class that have a default, with that default."""
+    parameters = inspect.signature(function).parameters
+    return {name: parameter.default for name, parameter in parameters.items() if parameter.default is not parameter.empty}
 
 
 def _convert(label: str, value: Any, kind: Any) -> Any:

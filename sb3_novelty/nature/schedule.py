@@ -1,11 +1,12 @@
 """Epsilon by absolute step, and the recipe's epsilon for evaluation."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 from stable_baselines3 import DQN
 from stable_baselines3.common.callbacks import BaseCallback, CheckpointCallback, EvalCallback
 
 from sb3_novelty.hooks import running_callbacks
+from sb3_novelty.run_folder import find_run_folder, write_record
 from sb3_novelty.settings import Count, Probability, checked
 
 
@@ -54,9 +55,16 @@ class NatureScheduleCallback(BaseCallback):
                 raise ValueError(
                     f"{type(earlier).__name__} would see the training epsilon: list NatureScheduleCallback before it."
                 )
-        initial, final = _ends(self.model.exploration_initial_eps, self.model.exploration_final_eps)
-        self._line = EpsilonLine(initial, final, self.model.learning_starts, self.anneal_steps, self.locals["total_timesteps"])
+        ends = {"initial": self.model.exploration_initial_eps, "final": self.model.exploration_final_eps}
+        for name, value in ends.items():
+            if not isinstance(value, int | float) or not 0 <= value <= 1:
+                raise ValueError(f"exploration_{name}_eps must be a number from 0 to 1, not {value!r}. In YAML, write 0.01, not 1e-2.")
+        self._line = EpsilonLine(
+            ends["initial"], ends["final"], self.model.learning_starts, self.anneal_steps, self.locals["total_timesteps"]
+        )
         self.model.exploration_schedule = self._line
+        if folder := find_run_folder(self):
+            write_record(folder, self.model, epsilon={**asdict(self._line), "evaluation": self.eval_epsilon})
 
     def _on_rollout_start(self) -> None:
         # DQN updates epsilon only after a step, so a loaded model would first act at the evaluation's.
@@ -69,8 +77,3 @@ class NatureScheduleCallback(BaseCallback):
 
     def _on_training_end(self) -> None:
         self.model.exploration_rate = self.eval_epsilon
-
-
-@checked
-def _ends(exploration_initial_eps: Probability, exploration_final_eps: Probability) -> tuple[float, float]:
-    return exploration_initial_eps, exploration_final_eps

@@ -10,7 +10,7 @@ registers at a time; its length must divide the number of outputs.
 import numpy as np
 from numba import njit, prange
 
-from sb3_novelty.simd import add, add_scaled, dot, load, lowest_bit, store, zeros
+from sb3_novelty.nature.simd import add, add_scaled, dot, load, lowest_bit, store, zeros
 
 
 @njit(cache=True)

@@ -12,6 +12,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_novelty.memory import memory_limit
 from sb3_novelty.replay.frame_store import FrameStore
+from sb3_novelty.saved_state import require_readable
 from sb3_novelty.settings import Count, Probability, checked
 
 FORMAT_VERSION = 1
@@ -67,6 +68,11 @@ class FrameReplayBuffer(NStepReplayBuffer):
         )
         self.observation_space, self.obs_shape = observation_space, shape
         self.reset()
+
+    @property
+    def samples_one_step(self) -> bool:
+        """Tells the bonus that it can train on this buffer's samples."""
+        return self.n_steps == 1
 
     def reset(self) -> None:
         super().reset()
@@ -139,6 +145,13 @@ class FrameReplayBuffer(NStepReplayBuffer):
     def to_torch(self, array: np.ndarray, copy: bool = False) -> th.Tensor:
         # Every sampled array is already a copy.
         return super().to_torch(array, copy)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "frames": self.frames.get_state(), "format_version": FORMAT_VERSION}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        require_readable("replay buffer", state.pop("format_version"), FORMAT_VERSION)
+        vars(self).update(state, frames=FrameStore.from_state(state["frames"]))
 
 
 def _require_memory(transitions: int, bytes_each: int) -> None:

@@ -1,7 +1,7 @@
 """A queue of losslessly compressed frames, addressed by their running number."""
 
 from array import array
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import lz4.block
 
@@ -49,3 +49,14 @@ class FrameStore:
         number = frame_id // FRAMES_PER_CHUNK - 1
         while self.chunks.pop(number, None) is not None:
             number -= 1
+
+    def get_state(self) -> dict[str, Any]:
+        """Built-in types only, so that saved buffers do not depend on this module's classes."""
+        return {**vars(self), "chunks": {number: tuple(chunk) for number, chunk in self.chunks.items()}}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "FrameStore":
+        store = cls(state["frame_bytes"])
+        store.chunks = {number: Chunk(*chunk) for number, chunk in state["chunks"].items()}
+        store.next_id = state["next_id"]
+        return store

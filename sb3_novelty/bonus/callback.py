@@ -1,0 +1,137 @@
+"""The callback that arms the wrapper, trains its model, logs, and keeps its state in the model's zips."""
+
+import dataclasses
+from pathlib import Path
+
+import numpy as np
+from stable_baselines3.common.callbacks import BaseCallback, EvalCallback
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.vec_env import VecEnv, VecMonitor, VecNormalize
+
+from sb3_novelty.bonus.engine import Bonus
+from sb3_novelty.bonus.experience import ReplayReader, Ring
+from sb3_novelty.bonus.log import CSV_NAME, Window, append_row
+from sb3_novelty.bonus.task import Task, Transitions
+from sb3_novelty.bonus.wrapper import VecNoveltyBonus
+from sb3_novelty.hooks import running_callbacks, vec_layers
+from sb3_novelty.precision import resolve_precision
+from sb3_novelty.run_folder import find_run_folder, write_record
+from sb3_novelty.saved_state import LiveState, attach, attached
+from sb3_novelty.settings import Count, checked
+
+
+class NoveltyCallback(BaseCallback):
+    """Runs the bonus of the ``VecNoveltyBonus`` in the training env.
+
+    :param folder: Where ``novelty.csv`` and the resolved settings go. By default, the folder that the monitor,
+        the evaluation or the logger writes to; if there is none, the figures go to the logger alone.
+    :param log_every: Steps between log rows.
+    """
+
+    bonus: Bonus
+
+    @checked
+    def __init__(self, folder: str | Path | None = None, log_every: Count = 2500) -> None:
+        super().__init__()
+        self.folder = folder
+        self.log_every = log_every
+
+    def _on_training_start(self) -> None:
+        layers = vec_layers(self.training_env)
+        wrapper = self._find_wrapper(layers)
+        saved = attached(self.model).get("bonus")
+        if isinstance(saved, LiveState) and isinstance(saved.owner, Bonus) and saved.owner.wrapper is wrapper:
+            self.bonus = saved.owner
+        else:
+            self.bonus = self._build(wrapper, layers[: layers.index(wrapper)])
+            if saved is not None:
+                self.bonus.set_state(saved.owner.get_state() if isinstance(saved, LiveState) else saved)
+            attach(self.model, "bonus", self.bonus)
+        self._start_files(carries_on=saved is not None)
+        self._window = Window(self.bonus.formula.steps, self.log_every)
+        wrapper.arm(self._pay)
+
+    def _find_wrapper(self, layers: list[VecEnv]) -> VecNoveltyBonus:
+        """Refuse the set-ups in which the bonus would be dropped, doubled, or counted as score."""
+        wrappers = [layer for layer in layers if isinstance(layer, VecNoveltyBonus)]
+        if not wrappers:
+            raise ValueError(
+                'NoveltyCallback found no bonus wrapper. Before you make the model, add: env = VecNoveltyBonus(env, method="dae")'
+                "\nIn a zoo config, add: vec_env_wrapper: sb3_novelty.VecNoveltyBonus"
+            )
+        callbacks = running_callbacks(self)
+        if len(wrappers) > 1 or sum(isinstance(other, NoveltyCallback) for other in callbacks) > 1:
+            raise ValueError("A run takes one VecNoveltyBonus and one NoveltyCallback. Remove the second.")
+        depth = layers.index(wrappers[0])
+        if any(isinstance(layer, VecMonitor) for layer in layers[:depth]):
+            raise ValueError("VecMonitor would count the bonus as score. Put it inside: VecNoveltyBonus(VecMonitor(env))")
+        if isinstance(self.model, OffPolicyAlgorithm) and any(isinstance(layer, VecNormalize) for layer in layers[depth:]):
+            raise ValueError(
+                f"{type(self.model).__name__} stores the reward that goes into VecNormalize, so it would drop the bonus. "
+                "Put the bonus inside: VecNormalize(VecNoveltyBonus(env))"
+            )
+        if any(isinstance(other, EvalCallback) and wrappers[0] in vec_layers(other.eval_env) for other in callbacks):
+            raise ValueError("EvalCallback would step the training env, and so the bonus. Give it an env of its own.")
+        return wrappers[0]
+
+    def _build(self, wrapper: VecNoveltyBonus, outer_layers: list[VecEnv]) -> Bonus:
+        model, observations, actions = self.model, wrapper.observation_view, wrapper.action_view
+        precision = resolve_precision(wrapper.options.precision, model.device)
+        task = Task(observations.shape, actions.size, actions.choices, model.device, precision, model.verbose > 0)
+        readable = ReplayReader.can_read(model, outer_layers)
+        experience = ReplayReader(model, outer_layers, observations, actions) if readable else Ring(task)
+        return Bonus(wrapper, task, experience, model.seed)
+
+    def _start_files(self, carries_on: bool) -> None:
+        folder = find_run_folder(self) if self.folder is None else Path(self.folder)
+        self._csv = None if folder is None else folder / CSV_NAME
+        if folder is None:
+            return
+        bonus = self.bonus
+        settings = {
+            "method": bonus.wrapper.method_name,
+            **dataclasses.asdict(bonus.options),
+            **bonus.wrapper.method_settings,
+            "precision": bonus.task.precision,
+            "observation_shape": bonus.task.observation_shape,
+            "networks": [str(network) for network in bonus.method.children()],
+            "trained_from": "ring" if isinstance(bonus.experience, Ring) else "replay buffer",
+        }
+        write_record(folder, self.model, bonus=settings)
+        if not carries_on:
+            # As SB3's own logs do when a new run uses an old folder.
+            (folder / CSV_NAME).unlink(missing_ok=True)
+
+    def _pay(self, batch: Transitions, game_rewards: np.ndarray) -> np.ndarray:
+        bonuses = self.bonus.pay(batch)
+        if self.bonus.clock.fits:
+            self._window.add(batch, game_rewards, bonuses)
+        return bonuses
+
+    def _on_step(self) -> bool:
+        if len(self._window) >= self._window.length:
+            self._log()
+        return True
+
+    def _on_rollout_end(self) -> None:
+        # The algorithm's own update comes next, under the same condition.
+        warm_up = getattr(self.model, "learning_starts", 0)
+        if self.model.num_timesteps > warm_up or self.bonus.clock.fits:
+            self.bonus.train(warm_up)
+
+    def _on_training_end(self) -> None:
+        # The zoo also calls this after a start that failed.
+        if hasattr(self, "_window"):
+            self.bonus.wrapper.disarm()
+            if len(self._window):
+                self._log()
+                self.logger.dump(self.model.num_timesteps)
+
+    def _log(self) -> None:
+        window, self._window = self._window, Window(self.bonus.formula.steps, self.log_every)
+        with self.bonus.own_randomness():
+            figures = window.figures(self.bonus)
+        for name, value in figures.items():
+            self.logger.record(f"novelty/{name}", value)
+        if self._csv is not None:
+            append_row(self._csv, self.model.num_timesteps, figures)

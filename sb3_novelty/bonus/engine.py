@@ -1,0 +1,175 @@
+"""One run's bonus: it scores transitions, trains its method when that is due, and saves its state."""
+
+import dataclasses
+import math
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch as th
+
+from sb3_novelty.bonus.experience import ReplayReader, Ring
+from sb3_novelty.bonus.formula import Formula, Shuffler
+from sb3_novelty.bonus.methods.base import BATCH_SIZE
+from sb3_novelty.bonus.task import Task, Transitions
+from sb3_novelty.bonus.wrapper import VecNoveltyBonus
+from sb3_novelty.interruptible import interruptible
+from sb3_novelty.saved_state import require_readable
+
+FORMAT_VERSION = 1
+_CALIBRATION_BATCHES = 16
+
+
+@dataclasses.dataclass
+class Clock:
+    """All in steps over all envs, so that the number of envs changes no cadence."""
+
+    steps: int = 0
+    fitted_at: int = 0
+    fitted_on: int = 0  # transitions at hand then
+    updated_at: int = 0
+    fits: int = 0
+    updates: int = 0
+
+
+class Bonus:
+    """:param seed: The algorithm's seed. Without one, the bonus follows NumPy's global seed, and leaves it as it is."""
+
+    def __init__(self, wrapper: VecNoveltyBonus, task: Task, experience: Ring | ReplayReader, seed: int | None) -> None:
+        self.wrapper, self.task, self.experience = wrapper, task, experience
+        options = wrapper.options
+        self.options = dataclasses.replace(
+            options,
+            update_every=options.update_every or (32 if task.is_large else 8),
+            settle_steps=(10_000 if task.is_large else 2_000) if options.settle_steps is None else options.settle_steps,
+        )
+        self._rng = np.random.default_rng(zlib.crc32(np.random.get_state()[1]) if seed is None else seed)  # type: ignore[arg-type]
+        self.formula = Formula(self.options)
+        self.shuffler = Shuffler(self._rng, wrapper.num_envs)
+        self.clock = Clock()
+        self.losses: dict[str, float] = {}
+        with self.own_randomness():
+            self.method = wrapper.method_class(task, **wrapper.method_settings).to(task.device).eval()
+
+    @contextmanager
+    def own_randomness(self) -> Iterator[None]:
+        """Swap the global generators, on which replay sampling, dropout and layer init draw, for the bonus's own."""
+        device = self.task.device
+        agent_state = np.random.get_state()
+        with th.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type):
+            seed = int(self._rng.integers(2**32))
+            np.random.seed(seed)
+            (th.default_generator.manual_seed if device.type == "cpu" else th.manual_seed)(seed)
+            try:
+                yield
+            finally:
+                np.random.set_state(agent_state)
+
+    def pay(self, batch: Transitions) -> np.ndarray:
+        """The bonuses for one step of every env: 0 until the method has been fitted."""
+        self.experience.add(batch)
+        self.clock.steps += len(batch.actions)
+        if not self.clock.fits:
+            return np.zeros(len(batch.actions))
+        bonuses = self.formula(self._errors(batch))
+        return self.shuffler(bonuses) if self.options.shuffle else bonuses
+
+    def train(self, warm_up: int) -> None:
+        """Do the fit or the updates that are due. The first fit waits for ``warm_up`` transitions."""
+        clock, every = self.clock, self.options.update_every
+        assert every is not None
+        # After a resume the experience may be empty; a fit on a few frames would spoil a good encoder.
+        if self._fit_is_due() and len(self.experience) >= min(max(warm_up, clock.fitted_on, BATCH_SIZE), self.experience.capacity):
+            self._fit(every)
+        elif clock.fits and clock.steps - clock.updated_at >= every and len(self.experience):
+            owed = (clock.steps - clock.updated_at) // every
+            with self.own_randomness():
+                self._update(owed)
+            clock.updated_at += owed * every
+            clock.updates += owed
+
+    def _fit_is_due(self) -> bool:
+        clock, options = self.clock, self.options
+        settling = clock.fitted_at < (options.settle_steps or 0) and clock.steps >= 4 * clock.fitted_at
+        return not clock.fits or settling or clock.steps - clock.fitted_at >= (options.retrain_every or math.inf)
+
+    @interruptible
+    def _fit(self, update_every: int) -> None:
+        with self.own_randomness():
+            self._note(self.method.fit(self.experience))
+            # A new encoder is a new code space: catch up on the updates before anything is scored in it.
+            self._update(math.ceil(self.method.fit_size(self.experience) / update_every))
+            known = [self._errors(self.experience.sample(BATCH_SIZE)) for _ in range(_CALIBRATION_BATCHES)]
+        self.formula.restart_normaliser(np.concatenate(known))
+        clock = self.clock
+        self.clock = dataclasses.replace(
+            clock, fitted_at=clock.steps, updated_at=clock.steps, fitted_on=len(self.experience), fits=clock.fits + 1
+        )
+
+    def _update(self, count: int) -> None:
+        self.method.train()
+        for _ in range(count):
+            self._note(self.method.update(self.experience.sample(BATCH_SIZE)))
+        self.method.eval()
+
+    def _note(self, losses: dict[str, float]) -> None:
+        for name, loss in losses.items():
+            if not math.isfinite(loss):
+                raise self._diverged(f"{name} is {loss}")
+            # One batch's loss is too noisy to read, so keep an average over about the last 50.
+            self.losses[name] = 0.98 * self.losses.get(name, loss) + 0.02 * loss
+
+    def _errors(self, batch: Transitions) -> np.ndarray:
+        with th.no_grad():
+            errors = np.asarray(self.method.errors(batch))
+        if errors.shape != (len(batch.actions),):
+            raise ValueError(f"{type(self.method).__name__}.errors must give one number a transition, not shape {errors.shape}.")
+        if not all(0 <= error < math.inf for error in errors.tolist()):
+            raise self._diverged(f"errors are not all finite and at least 0: {errors}")
+        return errors
+
+    def _diverged(self, symptom: str) -> FloatingPointError:
+        return FloatingPointError(
+            f"The run stops at step {self.clock.steps:,}, because the bonus's {symptom}. Look for NaN or infinite "
+            f"observations, or lower the learning_rate of method {self.wrapper.method_name!r}."
+        )
+
+    def _identity(self) -> dict[str, Any]:
+        """What a saved state is only good for."""
+        return {
+            "method": self.wrapper.method_name,
+            "scale": self.options.scale,
+            "observation shape": self.task.observation_shape,
+            "action size": self.task.action_size,
+        }
+
+    def get_state(self) -> dict[str, Any]:
+        return {
+            "format_version": FORMAT_VERSION,
+            "identity": self._identity(),
+            "clock": dataclasses.asdict(self.clock),
+            "formula": self.formula.get_state(),
+            "shuffle_pool": self.shuffler.pool,
+            "rng": self._rng.bit_generator.state,
+            "losses": self.losses,
+            "method": self.method.get_state() if self.clock.fits else None,
+        }
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        require_readable("bonus state", state["format_version"], FORMAT_VERSION)
+        cure = "Give the wrapper the settings that it had, or start a new bonus with `del model.sb3_novelty_bonus`."
+        for name, value in self._identity().items():
+            if state["identity"][name] != value:
+                raise ValueError(f"The saved bonus has {name} {state['identity'][name]!r}, and this one has {value!r}. {cure}")
+        if state["method"] is not None:
+            try:
+                self.method.set_state(state["method"])
+            except RuntimeError as error:
+                raise ValueError(f"The saved bonus has networks of other sizes than this one. {cure}") from error
+        self.clock = Clock(**state["clock"])
+        self.formula.set_state(state["formula"])
+        self.shuffler.pool = state["shuffle_pool"].copy()
+        self._rng.bit_generator.state = state["rng"]
+        self.losses = dict(state["losses"])

@@ -1,0 +1,31 @@
+"""Ways to measure how novel a transition is, each behind :class:`NoveltyMethod`."""
+
+import pkgutil
+
+from sb3_novelty.bonus.methods.autoencoder import Autoencoder, DenoisingAutoencoder
+from sb3_novelty.bonus.methods.base import NoveltyMethod
+from sb3_novelty.bonus.methods.icm import IntrinsicCuriosity
+from sb3_novelty.bonus.methods.own_encoder import OwnEncoder
+from sb3_novelty.bonus.methods.random_encoder import RandomEncoder
+from sb3_novelty.bonus.methods.rnd import RandomNetworkDistillation
+from sb3_novelty.settings import choose
+
+METHODS: dict[str, type[NoveltyMethod]] = {
+    "ae": Autoencoder,
+    "dae": DenoisingAutoencoder,
+    "rnd": RandomNetworkDistillation,
+    "icm": IntrinsicCuriosity,
+    "random": RandomEncoder,
+    "encoder": OwnEncoder,
+}
+
+
+def find_method(method: str | type[NoveltyMethod]) -> tuple[str, type[NoveltyMethod]]:
+    """The name and class of a method that is given by name, dotted name or class."""
+    if isinstance(method, str) and "." not in method:
+        name = choose("VecNoveltyBonus's method", method, METHODS)
+        return name, METHODS[name]
+    found = pkgutil.resolve_name(method) if isinstance(method, str) else method
+    if not (isinstance(found, type) and issubclass(found, NoveltyMethod)):
+        raise TypeError(f"method must be one of {', '.join(METHODS)}, or a subclass of NoveltyMethod, not {method!r}.")
+    return found.__name__, found

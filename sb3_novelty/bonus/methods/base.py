@@ -1,0 +1,69 @@
+"""The interface of a method."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+import torch as th
+from torch import nn
+
+from sb3_novelty.bonus.task import Experience, Task, Transitions
+from sb3_novelty.saved_state import arrays_to_tensors, tensors_to_arrays
+
+BATCH_SIZE = 32
+MAX_FIT_SIZE = 50_000
+
+
+class NoveltyMethod(nn.Module, ABC):
+    """Gives each transition an error that is high for what is new, and learns so that the familiar scores low.
+
+    A subclass's constructor takes the task, then its settings as keywords with defaults. Its parameters,
+    buffers and the optimisers among its attributes are saved with the agent.
+    """
+
+    def __init__(self, task: Task) -> None:
+        super().__init__()
+        self.task = task
+
+    @abstractmethod
+    def errors(self, batch: Transitions) -> np.ndarray:
+        """One finite number of 0 or more for each transition. Called at every step, so it must not learn."""
+
+    @abstractmethod
+    def update(self, batch: Transitions) -> dict[str, float]:
+        """Learn from one batch of past transitions, and return the losses by name."""
+
+    def fit(self, experience: Experience) -> dict[str, float]:
+        """Prepare what stays fixed between fits, such as an encoder, and return any losses. Updates follow."""
+        return {}
+
+    def diagnostics(self, batch: Transitions) -> dict[str, float]:
+        """Figures to log, from a batch of recent transitions."""
+        return {}
+
+    @staticmethod
+    def fit_size(experience: Experience) -> int:
+        """The number of transitions that the work of a fit is in proportion to."""
+        return min(len(experience), MAX_FIT_SIZE)
+
+    def get_state(self) -> dict[str, Any]:
+        optimisers = {name: optimiser.state_dict() for name, optimiser in self._optimisers().items()}
+        return tensors_to_arrays({"networks": self.state_dict(), "optimisers": optimisers})
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        state = arrays_to_tensors(state)
+        self.load_state_dict(state["networks"])
+        for name, optimiser in self._optimisers().items():
+            # Only the running averages are restored: the settings are those that the user gives now.
+            optimiser.load_state_dict({**optimiser.state_dict(), "state": state["optimisers"][name]["state"]})
+
+    def _optimisers(self) -> dict[str, th.optim.Optimizer]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, th.optim.Optimizer)}
+
+
+def descend(optimiser: th.optim.Optimizer, loss: th.Tensor) -> float:
+    """Take one gradient step, and return the loss before it."""
+    optimiser.zero_grad()
+    loss.backward()
+    optimiser.step()
+    return loss.item()

@@ -1,0 +1,65 @@
+"""What a method is told about the task, and the batches that it is given."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import torch as th
+
+from sb3_novelty.precision import Precision
+
+
+class Transitions(NamedTuple):
+    """One-step transitions, none of which spans a reset.
+
+    Observations have the shape ``(batch, *task.observation_shape)``. Actions are float32, of shape
+    ``(batch, task.action_size)``: one-hot for each discrete choice, or scaled to [-1, 1] if continuous.
+    """
+
+    observations: np.ndarray
+    actions: np.ndarray
+    next_observations: np.ndarray
+
+
+class Experience(Protocol):
+    """The transitions that a method can learn from."""
+
+    def __len__(self) -> int: ...
+
+    def sample(self, batch_size: int) -> Transitions: ...
+
+
+@dataclass(frozen=True)
+class Task:
+    """
+    :param observation_shape: (channels, height, width) for uint8 images; (size,) for float32 vectors.
+    :param action_size: The length of an encoded action.
+    :param action_choices: The number of options of each discrete choice; empty for continuous actions.
+    :param device: Where the networks live.
+    :param precision: For work that is worth doing in bfloat16.
+    :param verbose: Whether long work should show a progress bar.
+    """
+
+    observation_shape: tuple[int, ...]
+    action_size: int
+    action_choices: tuple[int, ...]
+    device: th.device
+    precision: Precision = "float32"
+    verbose: bool = False
+
+    @property
+    def is_image(self) -> bool:
+        return len(self.observation_shape) == 3
+
+    @property
+    def observation_size(self) -> int:
+        return math.prod(self.observation_shape)
+
+    @property
+    def is_large(self) -> bool:
+        """Whether observations are about the size of an Atari frame, which decides widths and cadence."""
+        return self.observation_size >= 2000
+
+    def tensor(self, array: np.ndarray) -> th.Tensor:
+        return th.as_tensor(array, device=self.device).float()

@@ -1,0 +1,187 @@
+"""The callback that keeps a rolling checkpoint, and carries on from one."""
+
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from stable_baselines3.common.callbacks import BaseCallback
+
+from sb3_novelty.hooks import running_callbacks, say
+from sb3_novelty.resume.carry_on import Refill, carry_on, get_progress, require_same_parts
+from sb3_novelty.resume.checkpoint import FOLDER_NAME, Checkpoint
+from sb3_novelty.resume.signals import StopSignals
+from sb3_novelty.resume.zoo import resume_command, zoo_arguments
+from sb3_novelty.run_folder import find_run_folder, read_record, write_record
+from sb3_novelty.saved_state import LiveState, attach, attached
+from sb3_novelty.settings import Positive, checked
+
+_DEFAULT_SECONDS = 600.0
+_MAX_SHARE_OF_TIME = 0.02
+
+
+class ResumeCallback(BaseCallback):
+    """Keeps ``resume/model.zip`` and the replay buffer in the run's folder, and makes a loaded model carry on.
+
+    It saves periodically, at the end, and on SIGTERM or Ctrl-C, after which the process exits. List it first.
+
+    :param folder: The run's folder. By default, the one that the monitor, the evaluation or the logger writes to.
+    :param every_seconds: The time between checkpoints. ``None``: ten minutes, or as much longer as keeps saving
+        under 2% of the run's time.
+    """
+
+    @checked
+    def __init__(self, folder: str | Path | None = None, every_seconds: Positive | None = None) -> None:
+        super().__init__()
+        self.folder = folder
+        self.every_seconds = every_seconds
+        self._signals: StopSignals | None = None
+
+    def _on_training_start(self) -> None:
+        self._callbacks = running_callbacks(self)
+        if self._callbacks[0] is not self:
+            raise ValueError("List ResumeCallback first: the other callbacks need the step count that it restores.")
+        folder = find_run_folder(self) if self.folder is None else Path(self.folder).resolve()
+        if folder is None:
+            raise ValueError('This run writes no files, so name a folder for its checkpoint: ResumeCallback("runs/first")')
+        self._folder, self._checkpoint = folder, Checkpoint(folder / FOLDER_NAME)
+        self._zoo = zoo_arguments(folder)
+        self._replay: dict[str, Any] | None = None
+        self._writing = False
+        self._parent: Path | None = None
+        self._superseded: Checkpoint | None = None
+        self._refill = Refill(self.model)
+        self._unchecked: dict[str, Any] | None = None
+
+        saved = attached(self.model).get("resume")
+        if self._checkpoint.zip.exists() and (saved is None or self._is_older(saved)):
+            raise ValueError(
+                f"This run would overwrite the checkpoint {self._checkpoint.zip}. To carry on from it, "
+                f"use {type(self.model).__name__}.load on it; to start anew, choose another folder or delete it."
+            )
+        if isinstance(saved, dict):
+            self._carry_on(saved)
+        attach(self.model, "resume", self)
+        self._saved_step = self.model.num_timesteps
+        self._record()
+        self._next_save = time.monotonic() + (self.every_seconds or _DEFAULT_SECONDS)
+        self._handled_error = sys.exc_info()[1]
+        self._signals = StopSignals(self.model, self._save_on_signal)
+
+    def _is_older(self, saved: LiveState | dict[str, Any]) -> bool:
+        """Whether the model was loaded from before the checkpoint that is in its folder."""
+        on_disk = read_record(self._folder).get("progress", {}).get("steps", 0)
+        return isinstance(saved, dict) and saved.get("steps", on_disk) < on_disk
+
+    def _carry_on(self, saved: dict[str, Any]) -> None:
+        loaded_zip = Path(self._zoo["trained_agent"]).resolve() if self._zoo and self._zoo["trained_agent"] else None
+        if loaded_zip is not None:
+            homes = [loaded_zip.parent]
+        else:
+            # Nothing tells a callback which file was loaded: look here, then where it was written.
+            homes = [self._checkpoint.folder, Path(saved.get("folder", self._folder)) / FOLDER_NAME]
+        home = next((folder for folder in homes if saved.get("replay") and (folder / saved["replay"]["name"]).exists()), homes[-1])
+        self._parent = home.parent if home.name == FOLDER_NAME else home
+        total = self.locals["total_timesteps"]
+        carry_on(self.model, self._callbacks, saved, total, home, self._parent)
+        self._unchecked = saved
+        # A copy that the user keeps somewhere else is theirs, and so is a checkpoint that is later than this zip.
+        recorded = read_record(self._parent).get("progress", {}).get("steps", np.inf)
+        if saved["rolling"] and home.name == FOLDER_NAME and home != self._checkpoint.folder and recorded <= saved["steps"]:
+            self._superseded = Checkpoint(home)
+            self._superseded_fingerprint = self._superseded.fingerprint()
+
+    def get_state(self) -> dict[str, Any]:
+        progress = get_progress(self.model, self._callbacks)
+        return {**progress, "folder": str(self._folder), "rolling": self._writing, "replay": self._replay}
+
+    def _on_rollout_start(self) -> None:
+        self._refill.restore()
+        # The only moment at which the last step is both counted and stored.
+        if self._unchecked is not None:
+            require_same_parts(self.model, self._unchecked)
+            self._unchecked = None
+        assert self._signals is not None
+        self._signals.stop_if_asked()
+        if time.monotonic() >= self._next_save:
+            self._save()
+            self._signals.stop_if_asked()
+
+    def _on_step(self) -> bool:
+        return True
+
+    def _on_rollout_end(self) -> None:
+        self._refill.skip_update_if_short()
+
+    def _on_training_end(self) -> None:
+        # The zoo calls this twice, and also while a crash passes through it, when the state may be bad.
+        signals, self._signals = self._signals, None
+        if signals is None:
+            return
+        self._refill.restore()
+        try:
+            if sys.exc_info()[1] is self._handled_error:
+                self._save()
+                signals.received = None  # too late to stop anything, and the run is whole
+            signals.stop_if_asked()
+        finally:
+            signals.release()
+
+    def _save_on_signal(self, in_evaluation: bool) -> None:
+        if in_evaluation:
+            # That step is counted but not stored. Taking it back also makes the resumed run repeat the evaluation.
+            self.model.num_timesteps -= self.model.n_envs
+        self._save()
+        checkpoint = self._checkpoint if self._checkpoint.zip.exists() or self._superseded is None else self._superseded
+        if not checkpoint.zip.exists():
+            say("Stopped, with no checkpoint.")
+        elif self._zoo is not None:
+            say(f"Stopped, with a checkpoint at step {self._saved_step:,}. To carry on:\n{resume_command(checkpoint.zip)}")
+        else:
+            load = f"{type(self.model).__name__}.load({str(checkpoint.zip)!r}, env)"
+            say(f"Stopped, with a checkpoint at step {self._saved_step:,}. To carry on, call learn again on {load}")
+
+    def _save(self) -> None:
+        started = time.monotonic()
+        self._refill.restore()
+        if self.model.num_timesteps != self._saved_step:
+            self._require_finite_weights()
+            try:
+                self._checkpoint.write(self._save_replay if hasattr(self.model, "replay_buffer") else None, self._save_zip)
+                self._saved_step = self.model.num_timesteps
+                self._record()
+                self._remove_superseded()
+            except OSError as error:
+                say(f"Could not save in {self._checkpoint.folder}: {error}. The last whole checkpoint is kept.")
+        now = time.monotonic()
+        self._next_save = now + (self.every_seconds or max(_DEFAULT_SECONDS, (now - started) / _MAX_SHARE_OF_TIME))
+
+    def _require_finite_weights(self) -> None:
+        # DQN trains on through NaN without any error.
+        if not all(np.isfinite(weight.numpy(force=True)).all() for weight in self.model.policy.parameters()):
+            raise FloatingPointError(
+                f"The agent's weights are not finite at step {self.model.num_timesteps:,}, so the run stops and the last "
+                "good checkpoint is kept. Look for NaN in the rewards and observations, or lower the learning rate."
+            )
+
+    def _save_replay(self, file: Any) -> None:
+        self.model.save_replay_buffer(file)  # type: ignore[attr-defined]
+
+    def _save_zip(self, file: Any, replay: dict[str, Any] | None) -> None:
+        self._replay, self._writing = replay, True
+        try:
+            self.model.save(file)
+        finally:
+            self._replay, self._writing = None, False
+
+    def _remove_superseded(self) -> None:
+        if self._superseded is not None and self._superseded.fingerprint() == self._superseded_fingerprint is not None:
+            self._superseded.remove()
+        self._superseded = None
+
+    def _record(self) -> None:
+        total = self.locals["total_timesteps"]
+        progress = {"steps": self._saved_step, "total": total, "finished": self._saved_step >= total}
+        parent = {} if self._parent in (None, self._folder) else {"parent": str(self._parent)}
+        write_record(self._folder, self.model, progress=progress, **parent)

@@ -1,0 +1,125 @@
+"""Put a loaded model back where its run was."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.running_mean_std import RunningMeanStd
+from stable_baselines3.her import HerReplayBuffer
+
+from sb3_novelty.hooks import say
+from sb3_novelty.private_api import episode_count, restart_episodes, set_progress
+from sb3_novelty.resume.checkpoint import load_replay
+from sb3_novelty.resume.history import get_history, set_history
+from sb3_novelty.saved_state import LiveState, attached, require_readable
+
+FORMAT_VERSION = 1
+
+
+class Refill:
+    """Skips the updates until the buffer is as full as after a warm-up, while the agent acts as usual.
+
+    Raising ``learning_starts`` would make it act at random, and move epsilon's line.
+    """
+
+    def __init__(self, model: BaseAlgorithm) -> None:
+        self._model: Any = model
+        self._gradient_steps: int | None = None
+
+    def skip_update_if_short(self) -> None:
+        buffer = getattr(self._model, "replay_buffer", None)
+        if buffer is not None and not buffer.full and buffer.size() * buffer.n_envs <= self._model.learning_starts:
+            self._gradient_steps, self._model.gradient_steps = self._model.gradient_steps, 0
+
+    def restore(self) -> None:
+        """Call this before anything can save the model."""
+        if self._gradient_steps is not None:
+            self._model.gradient_steps, self._gradient_steps = self._gradient_steps, None
+
+
+def get_progress(model: BaseAlgorithm, callbacks: list[BaseCallback]) -> dict[str, Any]:
+    return {
+        "format_version": FORMAT_VERSION,
+        "steps": model.num_timesteps,
+        "episodes": episode_count(model),
+        "identity": _identity(model),
+        "parts": _live_parts(model),
+        "normalisers": {name: dict(vars(moments)) for name, moments in _normalisers(model).items()},
+        "history": get_history(model, callbacks),
+    }
+
+
+def carry_on(
+    model: BaseAlgorithm, callbacks: list[BaseCallback], saved: dict[str, Any], total: int, home: Path, parent: Path
+) -> None:
+    """:param home: The folder of the loaded zip. :param parent: The folder of the run that wrote it."""
+    require_readable("checkpoint", saved["format_version"], FORMAT_VERSION)
+    for name, value in _identity(model).items():
+        if saved["identity"][name] != value:
+            raise ValueError(
+                f"This checkpoint's {name} is {saved['identity'][name]}, and this run's is {value}. Resume with the "
+                "command that made it or, to start a new run from its weights, leave ResumeCallback out."
+            )
+    steps = saved["steps"]
+    set_progress(model, steps, saved["episodes"])
+    set_history(model, callbacks, saved["history"], moved={saved["folder"]: parent})
+    if model.seed is not None:
+        # The run's own seed would replay the games and the samples of its start.
+        model.set_random_seed(int(np.random.SeedSequence([model.seed, steps]).generate_state(1)[0]) // 2)
+    for name, moments in _normalisers(model).items():
+        vars(moments).update(saved["normalisers"].get(name, {}))
+    restart_episodes(model)
+    if steps >= total:
+        say(f"Nothing is left to train: this run is at step {steps:,}, and its total is {total:,}. Raise the total to go on.")
+        return
+    say(f"Carrying on from step {steps:,} of {total:,}.")
+    if isinstance(model, OffPolicyAlgorithm):
+        _restore_buffer(model, saved["replay"], home)
+
+
+def _restore_buffer(model: OffPolicyAlgorithm, replay: dict[str, Any] | None, home: Path) -> None:
+    if replay is not None and (home / replay["name"]).exists():
+        load_replay(model, home / replay["name"], replay)
+    buffer = model.replay_buffer
+    assert buffer is not None
+    if buffer.size() == 0:
+        say(f"No replay file is beside this zip, so the agent plays {model.learning_starts:,} steps before it learns again.")
+    elif not isinstance(buffer, HerReplayBuffer):
+        # The episodes in progress are lost. End them as a time limit would, so that no n-step return spans the restart.
+        last = buffer.pos - 1
+        if buffer.handle_timeout_termination:
+            buffer.timeouts[last] = np.logical_or(buffer.timeouts[last], buffer.dones[last] == 0)
+        if buffer.handle_timeout_termination or buffer.optimize_memory_usage or getattr(buffer, "n_steps", 1) > 1:
+            buffer.dones[last] = 1
+
+
+def require_same_parts(model: BaseAlgorithm, saved: dict[str, Any]) -> None:
+    """Call this once every callback has started, and so has taken up its state."""
+    for part in set(saved["parts"]) ^ set(_live_parts(model)):
+        had, has = ("with", "none") if part in saved["parts"] else ("without", "one")
+        raise ValueError(
+            f"This checkpoint was trained {had} a {part}, and this run has {has}. Resume with the config that made it "
+            "or, to start a new run from its weights, leave ResumeCallback out."
+        )
+
+
+def _live_parts(model: BaseAlgorithm) -> list[str]:
+    return sorted(part for part, state in attached(model).items() if isinstance(state, LiveState))
+
+
+def _identity(model: BaseAlgorithm) -> dict[str, Any]:
+    assert model.env is not None
+    spec = model.env.get_attr("spec", 0)[0]
+    return {"env": spec and spec.id, "number of envs": model.n_envs}
+
+
+def _normalisers(model: BaseAlgorithm) -> dict[str, RunningMeanStd]:
+    wrapper = model.get_vec_normalize_env()
+    if wrapper is None:
+        return {}
+    observations = vars(wrapper).get("obs_rms", {})
+    by_key = observations if isinstance(observations, dict) else {"": observations}
+    return {"returns": wrapper.ret_rms, **{f"observations {key}": moments for key, moments in by_key.items()}}

@@ -1,0 +1,69 @@
+"""Turn SIGTERM and Ctrl-C into a request to stop at a moment when the agent's state is whole."""
+
+import atexit
+import inspect
+import signal
+import threading
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+from stable_baselines3.common.evaluation import evaluate_policy
+
+from sb3_novelty.interruptible import INTERRUPTIBLE
+
+
+class StopSignals:
+    """
+    :param model: The signals are ours only while its ``learn`` is running.
+    :param save: Writes the last checkpoint. It is told whether an evaluation was cut short.
+    """
+
+    def __init__(self, model: object, save: Callable[[bool], None]) -> None:
+        self._model, self._save = model, save
+        self._previous: dict[int, Any] = {}
+        self.received: int | None = None
+        if threading.current_thread() is threading.main_thread():
+            self._previous = {number: signal.signal(number, self._handle) for number in (signal.SIGINT, signal.SIGTERM)}
+
+    def stop_if_asked(self, in_evaluation: bool = False) -> None:
+        """Save and exit, with the status that the signal would have given. The zoo would take KeyboardInterrupt for success."""
+        if self.received is not None:
+            status = 128 + self.received
+            self._save_last(in_evaluation)
+            raise SystemExit(status)
+
+    def release(self) -> None:
+        atexit.unregister(self._save_last)
+        while self._previous:
+            number, handler = self._previous.popitem()
+            if signal.getsignal(number) == self._handle:
+                signal.signal(number, handler or signal.SIG_DFL)
+
+    def _save_last(self, in_evaluation: bool = False) -> None:
+        try:
+            self._save(in_evaluation)
+        finally:
+            self.received = None
+            self.release()
+
+    def _handle(self, number: int, frame: FrameType | None) -> None:
+        frames = []
+        while frame is not None:
+            frames.append(frame)
+            frame = frame.f_back
+        if self.received is not None:
+            return
+        if not any(item.f_code.co_name == "learn" and item.f_locals.get("self") is self._model for item in frames):
+            # learn() ended in an exception, which no callback is told of.
+            self.release()
+            signal.raise_signal(number)
+            return
+        self.received = number
+        # A signal to the process group kills subprocess envs, and the next step then raises before any callback runs.
+        atexit.register(self._save_last)
+        running = {item.f_code for item in frames}
+        # These can take minutes, and a cluster allows about 30 seconds.
+        in_evaluation = inspect.unwrap(evaluate_policy).__code__ in running
+        if in_evaluation or running & INTERRUPTIBLE:
+            self.stop_if_asked(in_evaluation)

@@ -1,0 +1,67 @@
+"""The run's folder, and the record in it of what the run was."""
+
+import json
+import platform
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import psutil
+import torch as th
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.callbacks import BaseCallback, EvalCallback
+from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnv, VecMonitor
+
+from sb3_novelty.hooks import running_callbacks, vec_layers
+from sb3_novelty.precision import resolve_precision
+from sb3_novelty.private_api import has_own_logger
+
+RECORD_NAME = "sb3_novelty.json"
+FORMAT_VERSION = 1
+_PACKAGES = ("sb3-novelty", "stable-baselines3", "rl_zoo3", "gymnasium", "ale-py", "torch", "numpy", "numba")
+
+
+def find_run_folder(callback: BaseCallback) -> Path | None:
+    """No API gives the folder, so take the one that the monitor, the evaluation or the logger writes to."""
+    folders = [Path(file).parent for file in _monitor_files(callback.training_env)]
+    for other in running_callbacks(callback):
+        if isinstance(other, EvalCallback) and other.best_model_save_path is not None:
+            folders.append(Path(other.best_model_save_path))
+    if callback.logger.dir and (has_own_logger(callback.model) or callback.model.tensorboard_log):
+        folders.append(Path(callback.logger.dir))
+    return folders[0].resolve() if folders else None
+
+
+def _monitor_files(env: VecEnv) -> list[str]:
+    writers = [layer.results_writer for layer in vec_layers(env) if isinstance(layer, VecMonitor)]
+    files = []
+    if isinstance(env.unwrapped, SubprocVecEnv):
+        # Asking a subprocess env for its writer would kill it, since an open file cannot be pickled.
+        opened = psutil.Process(env.unwrapped.processes[0].pid).open_files()
+        files = [file.path for file in opened if file.path.endswith(Monitor.EXT)]
+    elif env.env_is_wrapped(Monitor, 0)[0]:
+        writers += env.get_attr("results_writer", 0)
+    return [writer.file_handler.name for writer in writers if writer is not None] + files
+
+
+def read_record(folder: Path) -> dict[str, Any]:
+    path = folder / RECORD_NAME
+    return json.loads(path.read_text(encoding="utf-8")) if path.exists() else {}
+
+
+def write_record(folder: Path, model: BaseAlgorithm, **sections: Any) -> None:
+    """Add a part's sections to the record, beside the precision and the package versions."""
+    record = {
+        **read_record(folder),
+        "format_version": FORMAT_VERSION,
+        "versions": {"python": platform.python_version(), **{name: metadata.version(name) for name in _PACKAGES}},
+        "device": str(model.device),
+        "threads": th.get_num_threads(),
+        "precision": resolve_precision(getattr(model.policy, "precision", "float32"), model.device),
+        **sections,
+    }
+    folder.mkdir(parents=True, exist_ok=True)
+    partial = folder / f"{RECORD_NAME}.partial"
+    partial.write_text(json.dumps(record, indent=2, default=str) + "\n", encoding="utf-8")
+    partial.replace(folder / RECORD_NAME)
