@@ -78,7 +78,9 @@ def _convert(label: str, value: Any, kind: Any) -> Any:
     origin, parts = typing.get_origin(kind), typing.get_args(kind)
     if origin in (typing.Union, types.UnionType) and parts[1:] == (type(None),):
         # YAML's word for nothing is null; it reads Python's None as text.
-        return None if value is None or (isinstance(value, str) and value.lower() == "none") else _convert(label, value, parts[0])
+        return (
+            None if value is None or (isinstance(value, str) and value.lower() == "none") else _convert(label, value, parts[0])
+        )
     if origin is Annotated:
         return _number(label, value, *parts)
     if origin is Literal:

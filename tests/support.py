@@ -105,7 +105,9 @@ def read_csv(path):
         return [{name: float(value) for name, value in row.items()} for row in csv.DictReader(file)]
 
 
-def zoo_arguments(folder, *more, preset="dqn_dae", env="SeaquestNoFrameskip-v4", steps=200, hyperparams=("learning_starts:160",)):
+def zoo_arguments(
+    folder, *more, preset="dqn_dae", env="SeaquestNoFrameskip-v4", steps=200, hyperparams=("learning_starts:160",)
+):
     config = preset if "." in str(preset) else ROOT / "hyperparams" / f"{preset}.yml"
     algo = next((name for name in ("qrdqn", "ppo") if str(preset).startswith(name)), "dqn")
     words = ["--algo", algo, "--env", env, "-conf", config, "-n", steps, "-f", folder, "--seed", 0, "--device", "cpu"]

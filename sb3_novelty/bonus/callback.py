@@ -121,11 +121,9 @@ class NoveltyCallback(BaseCallback):
 
     def _on_training_end(self) -> None:
         # The zoo also calls this after a start that failed.
-        if hasattr(self, "_window"):
-            self.bonus.wrapper.disarm()
-            if len(self._window):
-                self._log()
-                self.logger.dump(self.model.num_timesteps)
+        if len(getattr(self, "_window", ())):
+            self._log()
+            self.logger.dump(self.model.num_timesteps)
 
     def _log(self) -> None:
         window, self._window = self._window, Window(self.bonus.formula.steps, self.log_every)

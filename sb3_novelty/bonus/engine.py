@@ -81,7 +81,9 @@ class Bonus:
         clock, every = self.clock, self.options.update_every
         assert every is not None
         # After a resume the experience may be empty; a fit on a few frames would spoil a good encoder.
-        if self._fit_is_due() and len(self.experience) >= min(max(warm_up, clock.fitted_on, BATCH_SIZE), self.experience.capacity):
+        if self._fit_is_due() and len(self.experience) >= min(
+            max(warm_up, clock.fitted_on, BATCH_SIZE), self.experience.capacity
+        ):
             self._fit(every)
         elif clock.fits and clock.steps - clock.updated_at >= every and len(self.experience):
             owed = (clock.steps - clock.updated_at) // every
@@ -125,7 +127,9 @@ class Bonus:
         with th.no_grad():
             errors = np.asarray(self.method.errors(batch))
         if errors.shape != (len(batch.actions),):
-            raise ValueError(f"{type(self.method).__name__}.errors must give one number a transition, not shape {errors.shape}.")
+            raise ValueError(
+                f"{type(self.method).__name__}.errors must give one number a transition, not shape {errors.shape}."
+            )
         if not all(0 <= error < math.inf for error in errors.tolist()):
             raise self._diverged(f"errors are not all finite and at least 0: {errors}")
         return errors

@@ -21,7 +21,9 @@ class Ring:
 
     def __init__(self, task: Task) -> None:
         dtype = np.dtype(np.uint8 if task.is_image else np.float32)
-        self.capacity = min(RING_TRANSITIONS, RING_BYTES // (2 * task.observation_size * dtype.itemsize + 4 * task.action_size))
+        self.capacity = min(
+            RING_TRANSITIONS, RING_BYTES // (2 * task.observation_size * dtype.itemsize + 4 * task.action_size)
+        )
         shape = (self.capacity, *task.observation_shape)
         self._stored = Transitions(
             np.zeros(shape, dtype), np.zeros((self.capacity, task.action_size), np.float32), np.zeros(shape, dtype)

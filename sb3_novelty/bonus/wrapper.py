@@ -15,7 +15,7 @@ from sb3_novelty.bonus.methods import NoveltyMethod, find_method
 from sb3_novelty.bonus.options import BonusOptions
 from sb3_novelty.bonus.task import Transitions
 from sb3_novelty.bonus.view import ActionView, ObservationView
-from sb3_novelty.hooks import say
+from sb3_novelty.hooks import LearnCall, say
 from sb3_novelty.settings import check_settings, defaults, nearest
 
 # Gives the bonuses for one step's transitions and game rewards.
@@ -38,7 +38,11 @@ class VecNoveltyBonus(VecEnvWrapper):
     """
 
     def __init__(
-        self, venv: VecEnv | gym.Env, method: str | type[NoveltyMethod] = "dae", beta: float = BonusOptions.beta, **settings: Any
+        self,
+        venv: VecEnv | gym.Env,
+        method: str | type[NoveltyMethod] = "dae",
+        beta: float = BonusOptions.beta,
+        **settings: Any,
     ) -> None:
         super().__init__(venv if isinstance(venv, VecEnv) else _as_vec_env(venv))
         self.method_name, self.method_class = find_method(method)
@@ -51,17 +55,16 @@ class VecNoveltyBonus(VecEnvWrapper):
         self.method_settings = {**own, **check_settings("VecNoveltyBonus", self.method_class, settings)}
         self.observation_view = ObservationView(self.venv)
         self.action_view = ActionView(self.action_space)
-        self._payer: Payer | None = None
         self._seen: np.ndarray | None = None
         self._said_unarmed = False
 
     def arm(self, payer: Payer) -> None:
-        self._payer = payer
+        """Pay bonuses for as long as the current ``learn()`` runs."""
+        self._payer, self._call = payer, LearnCall()
         _armed.add(self)
 
-    def disarm(self) -> None:
-        self._payer = None
-        _armed.discard(self)
+    def _is_paying(self) -> bool:
+        return self in _armed and self._call.is_running()
 
     def reset(self) -> VecEnvObs:
         obs = self.venv.reset()
@@ -75,10 +78,11 @@ class VecNoveltyBonus(VecEnvWrapper):
     def step_wait(self) -> VecEnvStepReturn:
         obs, rewards, dones, infos = self.venv.step_wait()
         before, self._seen = self._seen, self.observation_view(obs)
-        if self._payer is None and not _armed and not self._said_unarmed:
+        paying = self._is_paying()
+        if not (paying or self._said_unarmed or any(other._is_paying() for other in _armed)):
             self._said_unarmed = True
             say("no bonus is paid, as no NoveltyCallback is running. To train with it: learn(..., callback=NoveltyCallback())")
-        if self._payer is None or before is None:
+        if not paying or before is None:
             return obs, rewards, dones, infos
 
         after = self._seen

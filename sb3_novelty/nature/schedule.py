@@ -58,7 +58,9 @@ class NatureScheduleCallback(BaseCallback):
         ends = {"initial": self.model.exploration_initial_eps, "final": self.model.exploration_final_eps}
         for name, value in ends.items():
             if not isinstance(value, int | float) or not 0 <= value <= 1:
-                raise ValueError(f"exploration_{name}_eps must be a number from 0 to 1, not {value!r}. In YAML, write 0.01, not 1e-2.")
+                raise ValueError(
+                    f"exploration_{name}_eps must be a number from 0 to 1, not {value!r}. In YAML, write 0.01, not 1e-2."
+                )
         self._line = EpsilonLine(
             ends["initial"], ends["final"], self.model.learning_starts, self.anneal_steps, self.locals["total_timesteps"]
         )

@@ -52,7 +52,13 @@ def _group_by_row(rows: np.ndarray, place_of_row: np.ndarray, used: np.ndarray, 
 
 @njit(cache=True)
 def _forward_windows(
-    inputs: np.ndarray, active: np.ndarray, windows: np.ndarray, weight: np.ndarray, bias: np.ndarray, out: np.ndarray, width: tuple
+    inputs: np.ndarray,
+    active: np.ndarray,
+    windows: np.ndarray,
+    weight: np.ndarray,
+    bias: np.ndarray,
+    out: np.ndarray,
+    width: tuple,
 ) -> None:
     count, outputs = out.shape
     tap_stride, channel_stride = weight.strides[0] // 4, weight.strides[1] // 4
@@ -92,7 +98,13 @@ def _forward_windows(
 
 @njit(cache=True, parallel=True)
 def forward(
-    inputs: np.ndarray, active: np.ndarray, windows: np.ndarray, weight: np.ndarray, bias: np.ndarray, width: tuple, threads: int
+    inputs: np.ndarray,
+    active: np.ndarray,
+    windows: np.ndarray,
+    weight: np.ndarray,
+    bias: np.ndarray,
+    width: tuple,
+    threads: int,
 ) -> np.ndarray:
     """Each window's outputs, before their ReLU."""
     out = aligned(len(windows), len(bias))

@@ -67,7 +67,7 @@ class ResumeCallback(BaseCallback):
         self._record()
         self._next_save = time.monotonic() + (self.every_seconds or _DEFAULT_SECONDS)
         self._handled_error = sys.exc_info()[1]
-        self._signals = StopSignals(self.model, self._save_on_signal)
+        self._signals = StopSignals(self._save_on_signal)
 
     def _is_older(self, saved: LiveState | dict[str, Any]) -> bool:
         """Whether the model was loaded from before the checkpoint that is in its folder."""
@@ -81,7 +81,9 @@ class ResumeCallback(BaseCallback):
         else:
             # Nothing tells a callback which file was loaded: look here, then where it was written.
             homes = [self._checkpoint.folder, Path(saved.get("folder", self._folder)) / FOLDER_NAME]
-        home = next((folder for folder in homes if saved.get("replay") and (folder / saved["replay"]["name"]).exists()), homes[-1])
+        home = next(
+            (folder for folder in homes if saved.get("replay") and (folder / saved["replay"]["name"]).exists()), homes[-1]
+        )
         self._parent = home.parent if home.name == FOLDER_NAME else home
         total = self.locals["total_timesteps"]
         carry_on(self.model, self._callbacks, saved, total, home, self._parent)

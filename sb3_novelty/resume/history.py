@@ -46,7 +46,9 @@ def set_history(model: BaseAlgorithm, callbacks: list[BaseCallback], history: di
     for evaluator, saved in zip(evaluators, history["evaluations"], strict=False):
         _set_evaluations(evaluator, saved)
         if saved["folder"] and evaluator.best_model_save_path:
-            _keep_best_model(evaluator, moved.get(saved["folder"], Path(saved["folder"])), Path(evaluator.best_model_save_path))
+            _keep_best_model(
+                evaluator, moved.get(saved["folder"], Path(saved["folder"])), Path(evaluator.best_model_save_path)
+            )
         if evaluator.log_path is not None and evaluator.evaluations_timesteps:
             results, lengths = evaluator.evaluations_results, evaluator.evaluations_length
             np.savez(evaluator.log_path, timesteps=evaluator.evaluations_timesteps, results=results, ep_lengths=lengths)

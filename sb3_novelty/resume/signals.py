@@ -1,7 +1,6 @@
 """Turn SIGTERM and Ctrl-C into a request to stop at a moment when the agent's state is whole."""
 
 import atexit
-import inspect
 import signal
 import threading
 from collections.abc import Callable
@@ -10,17 +9,18 @@ from typing import Any
 
 from stable_baselines3.common.evaluation import evaluate_policy
 
+from sb3_novelty.hooks import LearnCall, call_stack
 from sb3_novelty.interruptible import INTERRUPTIBLE
 
 
 class StopSignals:
-    """
-    :param model: The signals are ours only while its ``learn`` is running.
+    """Holds the signals for as long as the current ``learn()`` runs.
+
     :param save: Writes the last checkpoint. It is told whether an evaluation was cut short.
     """
 
-    def __init__(self, model: object, save: Callable[[bool], None]) -> None:
-        self._model, self._save = model, save
+    def __init__(self, save: Callable[[bool], None]) -> None:
+        self._call, self._save = LearnCall(), save
         self._previous: dict[int, Any] = {}
         self.received: int | None = None
         if threading.current_thread() is threading.main_thread():
@@ -47,23 +47,18 @@ class StopSignals:
             self.received = None
             self.release()
 
-    def _handle(self, number: int, frame: FrameType | None) -> None:
-        frames = []
-        while frame is not None:
-            frames.append(frame)
-            frame = frame.f_back
+    def _handle(self, number: int, _frame: FrameType | None) -> None:
         if self.received is not None:
             return
-        if not any(item.f_code.co_name == "learn" and item.f_locals.get("self") is self._model for item in frames):
-            # learn() ended in an exception, which no callback is told of.
+        if not self._call.is_running():
             self.release()
             signal.raise_signal(number)
             return
         self.received = number
         # A signal to the process group kills subprocess envs, and the next step then raises before any callback runs.
         atexit.register(self._save_last)
-        running = {item.f_code for item in frames}
+        running = {caller.f_code for caller in call_stack()}
         # These can take minutes, and a cluster allows about 30 seconds.
-        in_evaluation = inspect.unwrap(evaluate_policy).__code__ in running
+        in_evaluation = evaluate_policy.__code__ in running
         if in_evaluation or running & INTERRUPTIBLE:
             self.stop_if_asked(in_evaluation)

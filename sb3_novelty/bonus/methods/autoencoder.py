@@ -38,6 +38,11 @@ class Autoencoder(RandomEncoder):
         self.dropout, self.epochs, self.encoder_learning_rate = dropout, epochs, encoder_learning_rate
         observation, widest, *_, code = self.encoder.sizes
         self.decoder = Mlp([code, widest, observation], start_at_zero=True)
+        if task.is_large:
+            # Dropout's noise multiplies through eight layers. From full-sized weights, the denoising
+            # autoencoder explains a third as much of Seaquest after a fit; the plain one needs them.
+            for weight in [*self.encoder.weights, *self.decoder.weights]:
+                weight.data *= (1 - dropout) ** 3
 
     def train_encoder(self, experience: Experience, sample: np.ndarray) -> dict[str, float]:
         task = self.task

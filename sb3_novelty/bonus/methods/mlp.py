@@ -59,7 +59,11 @@ class Mlp(nn.Module):
 def run_layers(values: th.Tensor, layers: Sequence[tuple[th.Tensor, th.Tensor]], dropout: float = 0.0) -> th.Tensor:
     """Apply (weight, bias) pairs with a ReLU between each two, and dropout before each."""
     for depth, (weight, bias) in enumerate(layers):
-        values = th.addmm(bias, nn.functional.dropout(values.relu() if depth else values, dropout), weight)
+        values = values.relu() if depth else values
+        if dropout:
+            # torch's own dropout draws its mask several times more slowly on a CPU.
+            values = values * th.rand_like(values).ge_(dropout).div_(1 - dropout)
+        values = th.addmm(bias, values, weight)
     return values
 
 

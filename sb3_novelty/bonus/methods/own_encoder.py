@@ -25,7 +25,9 @@ class OwnEncoder(ForwardModelMethod):
         try:
             code_size = frozen(th.zeros(1, *task.observation_shape, device=task.device)).numel()
         except RuntimeError as error:
-            raise ValueError(f"The encoder must take a float batch of observations of shape {task.observation_shape}.") from error
+            raise ValueError(
+                f"The encoder must take a float batch of observations of shape {task.observation_shape}."
+            ) from error
         super().__init__(task, code_size, learning_rate)
         self.encoder = frozen
 

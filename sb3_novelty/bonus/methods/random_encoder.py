@@ -84,6 +84,8 @@ class RandomEncoder(ForwardModelMethod):
     def _encoded_background(self) -> _Encoded:
         if self._anchor is None:
             frame = self.background.numpy(force=True).reshape(1, *self.task.observation_shape)
-            first_layer = self.encoder.first_layer_after(self.standardiser(frame), self.encoder.biases[0].numpy(force=True)[None])
+            first_layer = self.encoder.first_layer_after(
+                self.standardiser(frame), self.encoder.biases[0].numpy(force=True)[None]
+            )
             self._anchor = _Encoded(frame, first_layer, np.empty(0), 0)
         return self._anchor

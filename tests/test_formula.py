@@ -1,0 +1,68 @@
+import numpy as np
+import pytest
+
+from sb3_novelty.bonus.formula import Formula, Shuffler
+from sb3_novelty.bonus.options import BonusOptions
+
+PRESET = {"beta": 0.05, "scale": "max", "decay_constant": 0.9}
+
+
+def test_the_presets_form_gives_hand_worked_values():
+    formula = Formula(BonusOptions(**PRESET, decay_period=50_000))
+    assert formula(np.array([2.0, 4.0])) == pytest.approx([1 / 36, 1 / 18])
+    formula.steps = 49_999
+    assert formula(np.array([1.0])) == pytest.approx([1 / 72])
+    assert formula(np.array([1.0])) == pytest.approx([1 / 144])
+    assert formula(np.array([8.0])) == pytest.approx([1 / 36])
+
+
+def test_the_literal_form_gives_hand_worked_values():
+    formula = Formula(BonusOptions(**PRESET, decay_period=1, power=2))
+    paid = [formula(np.array([error]))[0] for error in (4.0, 2.0, 1.0)]
+    assert paid == pytest.approx([0.05 / 0.81, 0.05 * 0.25 / 3.24, 0.05 * 0.0625 / 7.29])
+
+
+@pytest.mark.parametrize("scale", ["max", "quantile"])
+def test_errors_of_zero_give_a_finite_bonus(scale):
+    formula = Formula(BonusOptions(beta=2, scale=scale))
+    formula.restart_normaliser(np.zeros(8))
+    assert [formula(np.array([error]))[0] for error in (0.0, 0.0, 3.0, 0.0)] == [0, 0, 2, 0]
+
+
+@pytest.mark.parametrize("scale", ["max", "quantile"])
+def test_bonuses_permute_with_the_envs(scale):
+    rng = np.random.default_rng(0)
+    straight, permuted, order = Formula(BonusOptions(scale=scale)), Formula(BonusOptions(scale=scale)), rng.permutation(8)
+    for errors in rng.lognormal(size=(300, 8)):
+        assert np.array_equal(straight(errors)[order], permuted(errors[order]))
+
+
+@pytest.mark.parametrize("when", [0, 10, 2000])
+def test_one_error_100_times_the_usual_moves_later_bonuses_by_under_a_tenth(when):
+    errors = np.random.default_rng(0).lognormal(sigma=0.5, size=(4000, 1))
+    spiked = errors.copy()
+    spiked[when] = 100
+
+    def later_bonuses(stream, **options):
+        formula = Formula(BonusOptions(**options))
+        formula.restart_normaliser(errors[-512:])
+        return np.array([formula(error) for error in stream])[when + 1 :]
+
+    np.testing.assert_allclose(later_bonuses(spiked), later_bonuses(errors), rtol=0.1)
+    assert later_bonuses(spiked, scale="max").mean() < 0.2 * later_bonuses(errors, scale="max").mean()
+
+
+def test_the_default_normaliser_follows_the_99th_percentile():
+    formula, rng = Formula(BonusOptions()), np.random.default_rng(0)
+    for level in (50, 1):
+        for errors in level * rng.exponential(size=(500, 100)):
+            formula(errors)
+        assert formula.normaliser == pytest.approx(level * np.log(100), rel=0.25)
+
+
+def test_shuffling_pays_the_same_bonuses_at_other_times():
+    shuffler, bonuses = Shuffler(np.random.default_rng(0), 4), np.arange(1.0, 8001).reshape(-1, 4)
+    paid = np.array([shuffler(row) for row in bonuses])
+    everything = np.concatenate([paid.ravel(), shuffler.pool])
+    assert np.array_equal(np.sort(everything[everything > 0]), bonuses.ravel())
+    assert (paid < bonuses).all()

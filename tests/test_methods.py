@@ -1,0 +1,108 @@
+import numpy as np
+import pytest
+import torch as th
+from support import atari
+
+from sb3_novelty import Task, Transitions
+from sb3_novelty.bonus.experience import Ring
+from sb3_novelty.bonus.methods import METHODS
+from sb3_novelty.bonus.methods.mlp import Mlp, run_layers
+
+CPU = th.device("cpu")
+
+
+def fitted(name, task, transitions, updates=0, **settings):
+    np.random.seed(0)
+    th.manual_seed(0)
+    ring, method = Ring(task), METHODS[name](task, **settings)
+    ring.add(transitions)
+    method.fit(ring)
+    for _ in range(updates):
+        method.update(ring.sample(32))
+    return method.requires_grad_(False)
+
+
+def walk(cells, count=400):
+    """Steps left or right on a line of 12 one-hot cells."""
+    rng = np.random.default_rng(0)
+    start, action = rng.choice(cells, count), rng.integers(2, size=count)
+    one_hot = np.eye(12, dtype=np.float32)
+    return Transitions(one_hot[start], one_hot[action, :2], one_hot[start + 2 * action - 1])
+
+
+LINE = Task((12,), 2, (2,), CPU)
+
+
+@pytest.mark.parametrize("name", ["ae", "dae", "random", "rnd", "icm"])
+def test_unvisited_transitions_have_the_larger_error(name):
+    method = fitted(name, LINE, walk([1, 2, 3, 4]), updates=150)
+    assert np.median(method.errors(walk([8, 9, 10]))) > 5 * np.median(method.errors(walk([1, 2, 3, 4])))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_inference_matches_the_torch_network(seed, threads):
+    rng = np.random.default_rng(seed)
+    network = Mlp(rng.integers(1, 70, rng.integers(2, 6)).tolist())
+    inputs = rng.normal(size=(rng.integers(1, 9), network.sizes[0])).astype(np.float32)
+    inputs[rng.random(inputs.shape) < 0.5] = 0
+    np.testing.assert_allclose(network.infer(inputs), network(th.tensor(inputs)).detach(), atol=1e-5)
+
+
+def test_dropout_comes_before_every_layer_and_keeps_the_mean():
+    identity = th.eye(100), th.zeros(100)
+    values = run_layers(th.ones(500, 100), [identity] * 3, dropout=0.5)
+    assert values.unique().tolist() == [0, 8] and values.mean().item() == pytest.approx(1, abs=0.05)
+
+
+def test_the_error_on_real_frames_is_that_of_the_plain_formula():
+    env, actions = atari().venv, np.random.default_rng(0).integers(18, size=260)
+    frames = np.concatenate([env.reset(), *(env.step([action])[0] for action in actions)]).transpose(0, 3, 1, 2)
+    steps = Transitions(frames[:-1], np.eye(18, dtype=np.float32)[actions], frames[1:])
+    method = fitted("dae", Task((1, 84, 84), 18, (18,), CPU), steps, updates=3, epochs=1)
+    assert method.encoder.sizes + method.decoder.sizes[1:] == [7056, 1000, 500, 250, 128, 250, 500, 1000, 7056]
+
+    pixels = th.tensor(frames).flatten(1).float()
+    codes = method.encoder((pixels - method.standardiser.mean) / method.standardiser.spread).relu()
+    inputs = th.cat([codes[:-1] / method.code_spread, th.tensor(steps.actions) * 500**0.5 / 4], 1)
+    expected = (codes[1:] - codes[:-1] - method.code_spread * method.forward_model(inputs)).square().sum(1)
+    one_by_one = [method.errors(Transitions(*(column[[step]] for column in steps))) for step in range(260)]
+    np.testing.assert_allclose(np.concatenate(one_by_one), expected, rtol=2e-3)
+    np.testing.assert_allclose(method.errors(steps), expected, rtol=2e-3)
+
+
+def test_the_autoencoder_learns_and_the_forward_model_beats_copying():
+    steps = walk([1, 2, 3, 4])
+    figures = fitted("ae", LINE, steps, updates=150).diagnostics(steps)
+    assert (
+        figures["variance_explained"] > 0.9 and figures["forward_vs_copy"] < 0.1 and figures["forward_vs_wrong_action"] < 0.1
+    )
+    assert fitted("ae", LINE, steps).diagnostics(steps)["forward_vs_copy"] == pytest.approx(1)
+
+
+def test_rnd_scores_the_next_observation_against_a_target_that_never_moves():
+    steps = walk([1, 2, 3, 4])
+    fresh, trained = fitted("rnd", LINE, steps), fitted("rnd", LINE, steps, updates=5)
+    inputs = th.tensor(trained.standardiser(steps.next_observations))
+    expected = (trained.predictor(inputs) - fresh.target(inputs)).square().sum(1)
+    np.testing.assert_allclose(trained.errors(steps._replace(observations=None, actions=None)), expected, rtol=1e-5)
+
+
+def test_icm_learns_features_that_reveal_the_action():
+    steps = walk([1, 2, 3, 4])
+    method = fitted("icm", LINE, steps, updates=100)
+    assert np.array_equal(method.inverse_model(method(steps)[1]).argmax(1), steps.actions.argmax(1))
+
+
+@pytest.mark.parametrize("name", ["ae", "dae", "random", "rnd", "icm"])
+@pytest.mark.parametrize("shape, dtype", [((3,), np.float32), ((1, 20, 20), np.uint8)])
+def test_a_world_in_which_nothing_changes_gives_finite_errors(name, shape, dtype):
+    still = Transitions(np.full((40, *shape), 7, dtype), np.ones((40, 1), np.float32), np.full((40, *shape), 7, dtype))
+    assert np.isfinite(fitted(name, Task(shape, 1, (1,), CPU), still, updates=2).errors(still)).all()
+
+
+def test_an_own_encoder_is_a_frozen_copy():
+    encoder = th.nn.Sequential(th.nn.Linear(12, 5), th.nn.BatchNorm1d(5), th.nn.Dropout())
+    steps = walk([1, 2])
+    method = fitted("encoder", LINE, steps, updates=2, encoder=encoder).train()
+    assert encoder.training and encoder[0].weight.requires_grad
+    np.testing.assert_allclose(method.encode(steps)[0], encoder.eval()(th.tensor(steps.observations)).detach(), atol=1e-6)
