@@ -63,8 +63,8 @@ def test_the_error_on_real_frames_is_that_of_the_plain_formula():
 
     pixels = th.tensor(frames).flatten(1).float()
     codes = method.encoder((pixels - method.standardiser.mean) / method.standardiser.spread).relu()
-    inputs = th.cat([codes[:-1] / method.code_spread, th.tensor(steps.actions) * 500**0.5 / 4], 1)
-    expected = (codes[1:] - codes[:-1] - method.code_spread * method.forward_model(inputs)).square().sum(1)
+    inputs = th.cat([(codes[:-1] - method.code_mean) / method.code_spread, th.tensor(steps.actions) * 500**0.5 / 4], 1)
+    expected = (codes[1:] - method.code_mean - method.code_spread * method.forward_model(inputs)).square().sum(1)
     one_by_one = [method.errors(Transitions(*(column[[step]] for column in steps))) for step in range(260)]
     np.testing.assert_allclose(np.concatenate(one_by_one), expected, rtol=2e-3)
     np.testing.assert_allclose(method.errors(steps), expected, rtol=2e-3)

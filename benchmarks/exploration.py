@@ -1,0 +1,107 @@
+"""Does the bonus explore? ``python -m benchmarks.exploration`` runs what docs/data/exploration.csv lacks, and draws it.
+
+Delete that file to measure everything again.
+"""
+
+import argparse
+import csv
+import functools
+import re
+from collections import defaultdict
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import numpy as np
+import torch as th
+
+from benchmarks import deep_sea, mountain_car, unvisited
+
+DOCS = Path(__file__).parents[1] / "docs"
+RESULTS = DOCS / "data" / "exploration.csv"
+METHODS = ["ae", "dae", "rnd", "icm", "random"]
+AGENTS = {
+    "no bonus": None,
+    **{method: {"method": method} for method in METHODS},
+    "dae, shuffled": {"shuffle": True},
+    "dae, beta 0.05": {"beta": 0.05},
+    "dae, scale max": {"scale": "max"},
+}
+PROOF = ["no bonus", *METHODS, "dae, shuffled"]
+ALTERNATIVES = ["dae", "dae, beta 0.05", "dae, scale max"]
+# The defaults are chosen on seeds from 100, and shown on seeds from 0.
+JOBS = [
+    *((task, agent, seed) for task in ("deep sea", "mountain car") for agent in ALTERNATIVES for seed in (100, 101, 102)),
+    *(("deep sea", agent, seed) for agent in PROOF for seed in range(10)),
+    *(("mountain car", agent, seed) for agent in ("no bonus", "dae", "random", "dae, shuffled") for seed in range(5)),
+    *((game, method, 0) for game in unvisited.POSITION_BYTE for method in METHODS),
+]
+
+
+@functools.lru_cache(maxsize=1)
+def recording(game: str) -> tuple:
+    return unvisited.record_random_play(game, unvisited.TRAINING_STEPS + unvisited.HELD_OUT_STEPS)
+
+
+def run(task: str, agent: str, seed: int) -> dict[str, float]:
+    th.set_num_threads(1)
+    if task == "deep sea":
+        return {"episodes_to_goal": deep_sea.episodes_to_goal(AGENTS[agent], seed) or np.nan}
+    if task == "mountain car":
+        return {"share_at_flag": mountain_car.last_episodes_at_flag(AGENTS[agent], seed)}
+    return unvisited.measure(agent, *recording(task), seed)
+
+
+def read_results() -> dict[tuple[str, str, int], dict[str, float]]:
+    results = defaultdict(dict)
+    if RESULTS.exists():
+        for task, agent, seed, figure, value in list(csv.reader(RESULTS.read_text().splitlines()))[1:]:
+            results[task, agent, int(seed)][figure] = float(value)
+    return results
+
+
+def measure(jobs: list[tuple[str, str, int]], workers: int) -> None:
+    RESULTS.parent.mkdir(exist_ok=True)
+    with ProcessPoolExecutor(workers) as pool, RESULTS.open("a", newline="", buffering=1) as file:
+        writer = csv.writer(file, lineterminator="\n")
+        if not file.tell():
+            writer.writerow(["task", "agent", "seed", "figure", "value"])
+        futures = {pool.submit(run, *job): job for job in jobs}
+        for future in as_completed(futures):
+            writer.writerows([*futures[future], *figure] for figure in future.result().items())
+            print(*futures[future], future.result(), flush=True)
+
+
+def draw(results: dict) -> None:
+    def values(task: str, agent: str) -> np.ndarray:
+        return np.array([value for seed in range(10) for value in results.get((task, agent, seed), {}).values()])
+
+    figure, (sea, car) = plt.subplots(1, 2, figsize=(10, 3.6), layout="constrained", width_ratios=(3, 2))
+    episodes = np.arange(1501)
+    for order, agent in enumerate(PROOF):
+        style = {"color": f"C{order - 1}" if order else "black", "linestyle": "-" if agent in METHODS[:4] else "--"}
+        # A small offset keeps equal counts visible.
+        sea.plot(episodes, (values("deep sea", agent)[:, None] <= episodes).sum(0) + 0.04 * (order - 3), label=agent, **style)
+        if len(shares := values("mountain car", agent)):
+            place = len(car.collections)
+            car.scatter(place + np.linspace(-0.2, 0.2, len(shares)), shares, color=style["color"], label=agent)
+    sea.set(title="Deep Sea 14, DQN", xlabel="episode", ylabel="seeds of 10 that have reached the goal", ylim=(-0.4, 10.4))
+    sea.legend(frameon=False, loc="upper left")
+    car.set(title="Mountain car, PPO; a dot is a seed", ylabel="share of the last episodes at the flag", ylim=(-0.04, 1.04))
+    car.set_xticks(range(len(car.collections)), [dots.get_label() for dots in car.collections])
+    figure.savefig(DOCS / "exploration.png", dpi=100)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--workers", type=int, help="processes; by default, one for each core")
+    parser.add_argument("--only", default="", help="run only the jobs whose 'task/agent/seed' matches this regular expression")
+    args = parser.parse_args()
+    done = read_results()
+    measure([job for job in JOBS if job not in done and re.search(args.only, "/".join(map(str, job)))], args.workers)
+    draw(read_results())
+    print(f"The figures are in {RESULTS}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,98 @@
+"""Speed and memory beside the peers: ``python -m benchmarks.speed``. Run nothing else on the machine meanwhile."""
+
+import argparse
+import multiprocessing
+import os
+import subprocess
+import sys
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from benchmarks import footprint
+from benchmarks.throughput import take_turns
+
+# Without their dependencies, which pin old versions of packages that they do not need here.
+PEERS = ["sb3-extra-buffers==0.5.0", "zstd", "rllte-core==1.0.1", "termcolor", "pynvml==11.5.0"]
+BUFFERS = ["ours", "sb3-extra-buffers", "sb3-extra-buffers, optimize_memory_usage", "stock"]
+
+
+def in_own_process(function: Callable[..., Any], *args: str) -> Any:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *args).result()
+
+
+def show_turns(game: str, names: list[str], args: argparse.Namespace, side_by_side: bool = False) -> dict[str, float]:
+    results = take_turns(names, game, args.rounds, args.seconds, side_by_side)
+    for name, result in results.items():
+        low, high = result["range"]
+        ratio = f"{result['speed'] / results['stock']['speed']:5.2f}x stock" if "stock" in results else ""
+        share = result["bonus_training_share"]
+        updates = f"  bonus updates: {share / (1 - share):.1%} of the rest" if share else ""
+        print(f"{game:10}{name:32}{result['speed']:6.1f} steps/s ({low:.0f} to {high:.0f})  {ratio}{updates}", flush=True)
+    return {name: result["speed"] for name, result in results.items()}
+
+
+def learning(args: argparse.Namespace) -> None:
+    for game in args.games:
+        speed = show_turns(game, ["stock", "stock, 4 envs", "nature", "dae", "nature, 1 env", "dae, 1 env"], args)
+        costs = [1 - speed[f"dae{envs}"] / speed[f"nature{envs}"] for envs in ("", ", 1 env")]
+        print(f"{game:10}the bonus costs {costs[0]:.1%} of the speed at 4 envs, {costs[1]:.1%} at 1", flush=True)
+
+
+def side_by_side(args: argparse.Namespace) -> None:
+    for game in args.games:
+        show_turns(game, ["stock", "dae"], args, side_by_side=True)
+
+
+def other_bonuses(args: argparse.Namespace) -> None:
+    show_turns(args.games[0], ["stock", "stock + dae", "stock, 4 envs + RLeXplore ICM", "rnd", "icm"], args)
+    show_turns(args.games[0], ["ppo dae", "ppo rnd", "ppo icm"], args)
+
+
+def replay_memory(args: argparse.Namespace) -> None:
+    for game in args.games:
+        for kind in BUFFERS if game == args.games[0] else BUFFERS[::2]:
+            print(f"{game:10}{kind:42}{in_own_process(footprint.bytes_per_transition, kind, game):8,.0f} bytes", flush=True)
+
+
+def figures_of(function: Callable[[str], dict[str, float]]) -> Callable[[argparse.Namespace], None]:
+    def show(args: argparse.Namespace) -> None:
+        for name, value in in_own_process(function, args.games[0]).items():
+            print(f"{args.games[0]:10}{name:42}{value:10.2f}", flush=True)
+
+    return show
+
+
+PARTS = {
+    "learning": learning,
+    "side-by-side": side_by_side,
+    "other-bonuses": other_bonuses,
+    "replay-memory": replay_memory,
+    "full-buffer": figures_of(footprint.full_buffer),
+    "fit": figures_of(footprint.autoencoder_fit),
+    "evaluation": figures_of(footprint.evaluation_and_import),
+    "start-up": figures_of(footprint.start_up),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--games", nargs="+", default=["Seaquest", "Breakout", "Qbert", "Freeway", "Enduro"])
+    parser.add_argument("--rounds", type=int, default=3, help="turns for each run")
+    parser.add_argument("--seconds", type=float, default=3, help="the length of a turn")
+    parser.add_argument("--peers", type=Path, default=Path("build/peers"), help="where the peers are installed, on first use")
+    args = parser.parse_args()
+    if not args.peers.exists():
+        subprocess.run([sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", args.peers, *PEERS], check=True)
+    sys.path.append(str(args.peers))
+    os.environ["PYTHONPATH"] = os.pathsep.join(sys.path)
+    for part in args.parts:
+        print(f"\n## {part}", flush=True)
+        PARTS[part](args)
+
+
+if __name__ == "__main__":
+    main()

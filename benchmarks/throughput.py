@@ -1,0 +1,108 @@
+"""Steps per second while learning at epsilon 0.1, through the zoo's own command."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import median
+
+import yaml
+
+from benchmarks.probes import REPLY
+
+ROOT = Path(__file__).parents[1]
+WARM_UP = 2048
+
+
+@dataclass(frozen=True)
+class Setup:
+    """:param preset: One of ours, or ``None`` for the zoo's own settings."""
+
+    preset: str | None = None
+    changes: dict = field(default_factory=dict)
+    callback: str | None = None
+
+
+def bonus(method: str) -> dict:
+    return {"vec_env_wrapper": {"sb3_novelty.VecNoveltyBonus": {"method": method, "settle_steps": 0}}}
+
+
+ONE_ENV, FOUR_ENVS = {"n_envs": 1, "train_freq": 4}, {"n_envs": 4, "train_freq": 1}
+SETUPS = {
+    "stock": Setup(),
+    "stock, 4 envs": Setup(None, FOUR_ENVS),
+    "nature": Setup("dqn_nature"),
+    "dae": Setup("dqn_dae"),
+    "nature, 1 env": Setup("dqn_nature", ONE_ENV),
+    "dae, 1 env": Setup("dqn_dae", ONE_ENV),
+    "rnd": Setup("dqn_dae", bonus("rnd")),
+    "icm": Setup("dqn_dae", bonus("icm")),
+    "stock + dae": Setup(None, bonus("dae"), "sb3_novelty.NoveltyCallback"),
+    "stock, 4 envs + RLeXplore ICM": Setup(None, FOUR_ENVS, "benchmarks.probes.RLeXploreICM"),
+    "ppo dae": Setup("ppo_dae", bonus("dae")),
+    "ppo rnd": Setup("ppo_dae", bonus("rnd")),
+    "ppo icm": Setup("ppo_dae", bonus("icm")),
+}
+
+
+class Run:
+    """A zoo run that has warmed up and waits for its turn."""
+
+    def __init__(self, setup: Setup, game: str, threads: int, folder: str) -> None:
+        config = setup.preset and ROOT / "hyperparams" / f"{setup.preset}.yml"
+        algo = (setup.preset or "dqn").split("_")[0]
+        callbacks = yaml.safe_load(config.read_bytes())["atari"]["callback"] if config else []
+        callbacks += [setup.callback] if setup.callback else []
+        settings = {"callback": [*callbacks, {"benchmarks.probes.TakeTurns": {"settled_at": WARM_UP + 64}}], **setup.changes}
+        if algo == "dqn":
+            settings |= {"learning_starts": WARM_UP, "exploration_initial_eps": 0.1, "exploration_final_eps": 0.1}
+        words = [sys.executable, "-m", "rl_zoo3.train", "--algo", algo, "--env", f"{game}NoFrameskip-v4", "--seed", "0"]
+        words += ["-f", tempfile.mkdtemp(dir=folder), "--eval-freq", "-1", "--num-threads", str(threads)]
+        words += ["-conf", str(config)] if config else []
+        words += ["--hyperparams", *(f"{name}:{value!r}" for name, value in settings.items())]
+        self.errors = tempfile.TemporaryFile("w+")  # noqa: SIM115
+        self.process = subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self.errors, text=True)
+        self.result()
+
+    def start(self, seconds: float) -> None:
+        print(seconds, file=self.process.stdin, flush=True)
+
+    def result(self) -> dict[str, float]:
+        for line in self.process.stdout:
+            if line.startswith(REPLY):
+                return json.loads(line.removeprefix(REPLY))
+        self.errors.seek(0)
+        raise RuntimeError(f"A run failed:\n{self.errors.read()}")
+
+
+def take_turns(names: list[str], game: str, rounds: int, seconds: float, side_by_side: bool = False) -> dict[str, dict]:
+    """Each set-up's median speed: on every core, or the total of two one-thread runs."""
+    copies, threads = (2, 1) if side_by_side else (1, os.cpu_count())
+    turns: dict[str, list[dict]] = {name: [] for name in names}
+    with tempfile.TemporaryDirectory() as folder:
+        # One-thread runs can warm up together; runs on every core would stall each other.
+        with ThreadPoolExecutor(copies) as pool:
+            runs = {
+                name: list(pool.map(lambda setup: Run(setup, game, threads, folder), [SETUPS[name]] * copies))
+                for name in names
+            }
+        for _ in range(rounds):
+            for name, group in runs.items():
+                for run in group:
+                    run.start(seconds)
+                results = [run.result() for run in group]
+                turns[name].append({**results[0], "speed": sum(result["speed"] for result in results)})
+        for group in runs.values():
+            for run in group:
+                run.process.communicate()
+    return {
+        name: {
+            **{key: median(turn[key] for turn in results) for key in results[0]},
+            "range": (min(turn["speed"] for turn in results), max(turn["speed"] for turn in results)),
+        }
+        for name, results in turns.items()
+    }

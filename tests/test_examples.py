@@ -1,0 +1,42 @@
+import gymnasium as gym
+import numpy as np
+
+from benchmarks.deep_sea import DeepSea, episodes_to_goal
+from examples import own_code, own_method, q_table
+
+
+def test_the_q_table_reaches_the_values_of_the_bellman_equation():
+    env = gym.make("FrozenLake-v1", is_slippery=False)
+    expected = np.zeros((16, 4))
+    for _ in range(50):
+        for state, action in np.ndindex(16, 4):
+            outcomes = env.unwrapped.P[state][action]
+            expected[state, action] = sum(p * (r + 0.9 * (not end) * expected[to].max()) for p, to, r, end in outcomes)
+    assert expected[0].max() == 0.9 * 0.9 * 0.9 * 0.9 * 0.9
+    np.testing.assert_allclose(q_table.learn_q_table(env), expected, atol=1e-3)
+
+
+def test_the_own_code_example_trains_its_bonus():
+    assert own_code.train(2048).sb3_novelty_bonus.owner.clock.updates > 0
+
+
+def test_the_own_method_and_the_own_encoder_pay_a_bonus():
+    counting, encoded = own_method.train(300)
+    assert counting.sb3_novelty_bonus.owner.method.counts.argmax() == 0  # where every episode starts
+    for model in (counting, encoded):
+        assert (model.replay_buffer.rewards[104:300] > 0).all()
+
+
+def test_only_a_run_of_right_moves_finds_the_deep_sea_goal():
+    env = DeepSea(5, seed=0)
+    for wrong_at in [None, *range(5)]:
+        env.reset()
+        steps = [env.step(env.right_action[env.row, env.column] ^ (row == wrong_at)) for row in range(5)]
+        assert steps[-1][2] and (sum(step[1] for step in steps) > 0.98) == (wrong_at is None)
+
+
+def test_the_default_bonus_finds_a_deep_sea_goal_that_plain_dqn_misses():
+    def goals(bonus):
+        return sum(episodes_to_goal(bonus, seed, size=9, episodes=300) is not None for seed in range(3))
+
+    assert goals({}) >= 2 and goals(None) == 0
