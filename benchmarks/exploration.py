@@ -24,14 +24,15 @@ AGENTS = {
     "no bonus": None,
     **{method: {"method": method} for method in METHODS},
     "dae, shuffled": {"shuffle": True},
-    "dae, beta 0.05": {"beta": 0.05},
+    "dae, beta 0.02": {"beta": 0.02},
+    "dae, beta 2": {"beta": 2},
     "dae, scale max": {"scale": "max"},
 }
 PROOF = ["no bonus", *METHODS, "dae, shuffled"]
-ALTERNATIVES = ["dae", "dae, beta 0.05", "dae, scale max"]
+ALTERNATIVES = ["dae", "dae, beta 0.02", "dae, beta 2", "dae, scale max"]
 # The defaults are chosen on seeds from 100, and shown on seeds from 0.
 JOBS = [
-    *((task, agent, seed) for task in ("deep sea", "mountain car") for agent in ALTERNATIVES for seed in (100, 101, 102)),
+    *((task, agent, seed) for task in ("deep sea", "mountain car") for agent in ALTERNATIVES for seed in (100, 101)),
     *(("deep sea", agent, seed) for agent in PROOF for seed in range(10)),
     *(("mountain car", agent, seed) for agent in ("no bonus", "dae", "random", "dae, shuffled") for seed in range(5)),
     *((game, method, 0) for game in unvisited.POSITION_BYTE for method in METHODS),

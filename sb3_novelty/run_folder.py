@@ -55,7 +55,10 @@ def write_record(folder: Path, model: BaseAlgorithm, **sections: Any) -> None:
     record = {
         **read_record(folder),
         "format_version": FORMAT_VERSION,
-        "versions": {"python": platform.python_version(), **{name: metadata.version(name) for name in _PACKAGES}},
+        "versions": {
+            "python": platform.python_version(),
+            **{name: found.version for name in _PACKAGES for found in metadata.distributions(name=name)},
+        },
         "device": str(model.device),
         "threads": th.get_num_threads(),
         "precision": resolve_precision(getattr(model.policy, "precision", "float32"), model.device),

@@ -13,7 +13,7 @@ def kernel_threads() -> int:
 
 @functools.lru_cache(maxsize=1)
 def _use_threads(torch_threads: int) -> int:
-    threads = min(torch_threads, numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
+    threads = min(torch_threads, numba.config.NUMBA_NUM_THREADS)
     numba.set_num_threads(threads)
     # Starting numba's pool resets the OpenMP thread count, which torch shares.
     th.set_num_threads(torch_threads)

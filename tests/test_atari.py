@@ -102,5 +102,9 @@ def test_the_line_ends_at_the_final_epsilon():
 def test_a_schedule_that_cannot_work_is_refused():
     with pytest.raises(ValueError, match="before it"):
         small_dqn("CartPole-v1").learn(1, [EvalCallback(gym.make("CartPole-v1")), NatureScheduleCallback()])
+    with pytest.raises(ValueError, match="learning_starts: !!float 5e4"):
+        small_dqn("CartPole-v1", learning_starts="5e4").learn(1, NatureScheduleCallback())
+    with pytest.raises(ValueError, match="from 0 to 1"):
+        small_dqn("CartPole-v1", exploration_final_eps=10).learn(1, NatureScheduleCallback())
     with pytest.raises(ValueError, match="no epsilon"):
         PPO("MlpPolicy", "CartPole-v1").learn(1, NatureScheduleCallback())

@@ -168,7 +168,7 @@ def test_1_env_and_8_have_the_same_decay_and_updates_per_step():
 
     rewards, updates = run(1)
     assert (rewards, updates) == run(8)
-    assert updates == 400 / 8 and rewards[-1] == pytest.approx(0.25 / (6 * 0.9))
+    assert updates == 400 / 4 and rewards[-1] == pytest.approx(0.25 / (6 * 0.9))
 
 
 class Faulty(Constant):

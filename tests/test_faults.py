@@ -92,7 +92,8 @@ def stop_in_mid_rollout(local_names, _):
         [process.join() for process in env.processes]
     return True
 
-DQN("MlpPolicy", env, train_freq=50, buffer_size=999).learn(500, [ResumeCallback(sys.argv[1]), ConvertCallback(stop_in_mid_rollout)])
+model = DQN("MlpPolicy", env, train_freq=50, buffer_size=999)
+model.learn(500, [ResumeCallback(sys.argv[1]), ConvertCallback(stop_in_mid_rollout)])
 """
 
 

@@ -52,12 +52,12 @@ def test_one_error_100_times_the_usual_moves_later_bonuses_by_under_a_tenth(when
     assert later_bonuses(spiked, scale="max").mean() < 0.2 * later_bonuses(errors, scale="max").mean()
 
 
-def test_the_default_normaliser_follows_the_99th_percentile():
+def test_the_default_normaliser_follows_a_high_quantile():
     formula, rng = Formula(BonusOptions()), np.random.default_rng(0)
     for level in (50, 1):
-        for errors in level * rng.exponential(size=(500, 100)):
+        for errors in level * rng.exponential(size=(500, 1000)):
             formula(errors)
-        assert formula.normaliser == pytest.approx(level * np.log(100), rel=0.25)
+        assert formula.normaliser == pytest.approx(level * np.log(1000), rel=0.25)
 
 
 def test_shuffling_pays_the_same_bonuses_at_other_times():

@@ -14,7 +14,6 @@ import imageio.v3 as imageio
 import numpy as np
 import pytest
 import yaml
-
 from rl_zoo3.enjoy import enjoy
 from rl_zoo3.utils import ALGOS
 from stable_baselines3.common.atari_wrappers import StickyActionEnv

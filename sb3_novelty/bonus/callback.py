@@ -56,7 +56,8 @@ class NoveltyCallback(BaseCallback):
         wrappers = [layer for layer in layers if isinstance(layer, VecNoveltyBonus)]
         if not wrappers:
             raise ValueError(
-                'NoveltyCallback found no bonus wrapper. Before you make the model, add: env = VecNoveltyBonus(env, method="dae")'
+                "NoveltyCallback found no bonus wrapper."
+                '\nBefore you make the model, add: env = VecNoveltyBonus(env, method="dae")'
                 "\nIn a zoo config, add: vec_env_wrapper: sb3_novelty.VecNoveltyBonus"
             )
         callbacks = running_callbacks(self)
@@ -80,7 +81,7 @@ class NoveltyCallback(BaseCallback):
         task = Task(observations.shape, actions.size, actions.choices, model.device, precision, model.verbose > 0)
         readable = ReplayReader.can_read(model, outer_layers)
         experience = ReplayReader(model, outer_layers, observations, actions) if readable else Ring(task)
-        return Bonus(wrapper, task, experience, model.seed)
+        return Bonus(wrapper, task, experience, model.seed, isinstance(model, OffPolicyAlgorithm))
 
     def _start_files(self, carries_on: bool) -> None:
         folder = find_run_folder(self) if self.folder is None else Path(self.folder)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -35,17 +34,23 @@ class Clock:
 
 
 class Bonus:
-    """:param seed: The algorithm's seed. Without one, the bonus follows NumPy's global seed, and leaves it as it is."""
+    """
+    :param seed: The algorithm's seed. Without one, the bonus follows NumPy's global seed, and leaves it as it is.
+    :param off_policy: Such algorithms spend more on each step, and keep a stale bonus in replay, so updates come oftener.
+    """
 
-    def __init__(self, wrapper: VecNoveltyBonus, task: Task, experience: Ring | ReplayReader, seed: int | None) -> None:
+    def __init__(
+        self, wrapper: VecNoveltyBonus, task: Task, experience: Ring | ReplayReader, seed: int | None, off_policy: bool
+    ) -> None:
         self.wrapper, self.task, self.experience = wrapper, task, experience
         options = wrapper.options
         self.options = dataclasses.replace(
             options,
-            update_every=options.update_every or (32 if task.is_large else 8),
+            update_every=options.update_every or (32 if task.is_large else 4 if off_policy else 16),
             settle_steps=(10_000 if task.is_large else 2_000) if options.settle_steps is None else options.settle_steps,
         )
-        self._rng = np.random.default_rng(zlib.crc32(np.random.get_state()[1]) if seed is None else seed)  # type: ignore[arg-type]
+        global_key = np.random.get_state(legacy=False)["state"]["key"]
+        self._rng = np.random.default_rng(global_key if seed is None else seed)
         self.formula = Formula(self.options)
         self.shuffler = Shuffler(self._rng, wrapper.num_envs)
         self.clock = Clock()

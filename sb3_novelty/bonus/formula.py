@@ -6,7 +6,10 @@ import numpy as np
 
 from sb3_novelty.bonus.options import BonusOptions
 
-QUANTILE = 0.99
+# High, so that the estimate falls slowly: what is familiar must come to pay nearly nothing, even while nothing is new.
+QUANTILE = 0.999
+# A few hundred known errors cannot show that quantile, and an outlier among them must not set the start.
+_STARTING_QUANTILE = 0.99
 # One error, however large, raises the quantile estimate by this factor at most.
 _RISE = 1.04
 _FALL = _RISE ** -((1 - QUANTILE) / QUANTILE)
@@ -23,7 +26,7 @@ class Formula:
 
     def restart_normaliser(self, known_errors: np.ndarray) -> None:
         """Errors are in new units after a fit. ``known_errors`` are those of stored transitions."""
-        self.normaliser = float(np.quantile(known_errors, QUANTILE)) if self.options.scale == "quantile" else 0.0
+        self.normaliser = float(np.quantile(known_errors, _STARTING_QUANTILE)) if self.options.scale == "quantile" else 0.0
 
     def __call__(self, errors: np.ndarray) -> np.ndarray:
         """The bonuses for one step of every env. The order of the envs does not matter."""

@@ -11,7 +11,7 @@ from sb3_novelty.settings import Count, CountFromZero, NonNegative, Positive
 class BonusOptions:
     """
     :param beta: The bonus for an error as large as the normaliser, before any decay.
-    :param scale: The normaliser: the running 99th percentile of the errors, or the report's largest error so far.
+    :param scale: The normaliser: the running 99.9th percentile of the errors, or the report's largest error so far.
     :param decay_period: Divide by t * C, where t counts periods of this many steps from 1. ``None``: no decay.
     :param decay_constant: That C.
     :param power: The exponent of the scaled error.
@@ -20,11 +20,11 @@ class BonusOptions:
     :param retrain_every: Fit the encoder again after this many steps. ``None``: it stays frozen.
     :param settle_steps: After a warm-up shorter than this, fit again each time the steps have quadrupled,
         until one fit has come after this many. ``None``: chosen from the observations.
-    :param update_every: Steps for each update of the model on 32 transitions. ``None``: chosen from the observations.
+    :param update_every: Steps for each update of the model on 32 transitions. ``None``: chosen from the task.
     :param precision: The number format in which the autoencoder is trained.
     """
 
-    beta: NonNegative = 0.5
+    beta: NonNegative = 0.2
     scale: Literal["quantile", "max"] = "quantile"
     decay_period: Count | None = None
     decay_constant: Positive = 0.9

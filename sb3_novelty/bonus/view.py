@@ -1,5 +1,6 @@
 """Turn any env's observations and actions into the plain arrays that methods see."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -81,7 +82,7 @@ def _shape_seen(space: spaces.Space) -> tuple[int, ...]:
 
 def _convert(obs: np.ndarray, space: spaces.Space, shape: tuple[int, ...], channels_first: bool) -> np.ndarray:
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        return _one_hot(obs, _choices(space), space.start)
+        return _one_hot(obs, _choices(space), space.start.ravel())
     if len(shape) == 1:
         return np.array(obs, np.float32).reshape(len(obs), -1)
     images = obs if channels_first else obs.transpose(0, 3, 1, 2)
@@ -98,14 +99,14 @@ class ActionView:
             raise ValueError(f"The bonus takes Box, Discrete, MultiDiscrete and MultiBinary actions, not {space}.")
         if isinstance(space, spaces.Box) and not space.is_bounded():
             raise ValueError(f"The bonus scales actions by their bounds, and {space} has none. Give it finite bounds.")
-        self._space = space
+        self._space, self._start = space, np.ravel(getattr(space, "start", 0))
         self.choices = _choices(space)
         self.size = sum(self.choices) or int(spaces.flatdim(space))
 
     def __call__(self, actions: np.ndarray) -> np.ndarray:
         space = self._space
         if not isinstance(space, spaces.Box):
-            return _one_hot(actions, self.choices, getattr(space, "start", 0))
+            return _one_hot(actions, self.choices, self._start)
         span = np.where(space.high > space.low, space.high - space.low, 1)
         return (2 * (actions - space.low) / span - 1).astype(np.float32).reshape(len(actions), -1)
 
@@ -119,10 +120,12 @@ def _choices(space: spaces.Space) -> tuple[int, ...]:
 
 
 def _one_hot(values: np.ndarray, choices: tuple[int, ...], start: Any) -> np.ndarray:
-    picked = np.asarray(values, np.int64).reshape(len(values), -1) - np.ravel(start)
-    encoded = np.zeros((len(values), sum(choices)), np.float32)
-    offset = 0
-    for column, options in enumerate(choices):
-        encoded[:, offset : offset + options][np.arange(len(values)), picked[:, column]] = 1
-        offset += options
-    return encoded
+    picked = np.asarray(values, np.int64).reshape(len(values), -1) - start
+    choice, option = _columns(choices)
+    return (picked[:, choice] == option).astype(np.float32, order="C")
+
+
+@functools.cache
+def _columns(choices: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """The choice that each one-hot column belongs to, and the option that it stands for."""
+    return np.repeat(np.arange(len(choices)), choices), np.concatenate([np.arange(options) for options in choices])

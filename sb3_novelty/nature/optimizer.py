@@ -41,14 +41,14 @@ class NatureRMSprop(th.optim.Optimizer):
             constants = group["lr"], group["alpha"], 1 - group["alpha"], group["eps"]
             for weight in group["params"]:
                 if weight.grad is not None:
-                    self._update(weight, constants)
+                    self._update(weight, weight.grad, constants)
         return loss
 
-    def _update(self, weight: th.Tensor, constants: tuple[float, ...]) -> None:
+    def _update(self, weight: th.Tensor, grad: th.Tensor, constants: tuple[float, ...]) -> None:
         state = self.state[weight]
         if not state:
             state.update(grad_avg=th.zeros_like(weight), square_avg=th.zeros_like(weight))
-        tensors = weight, weight.grad, state["grad_avg"], state["square_avg"]
+        tensors = weight, grad, state["grad_avg"], state["square_avg"]
         if weight.is_cpu and weight.dtype == th.float32 and all(tensor.stride() == weight.stride() for tensor in tensors):
             kernel_threads()
             flat = (tensor.detach().as_strided((tensor.numel(),), (1,)).numpy() for tensor in tensors)

@@ -9,6 +9,8 @@ from sb3_novelty.hooks import running_callbacks
 from sb3_novelty.run_folder import find_run_folder, write_record
 from sb3_novelty.settings import Count, Probability, checked
 
+_EPSILON_ENDS = ("exploration_initial_eps", "exploration_final_eps")
+
 
 @dataclass
 class EpsilonLine:
@@ -55,15 +57,10 @@ class NatureScheduleCallback(BaseCallback):
                 raise ValueError(
                     f"{type(earlier).__name__} would see the training epsilon: list NatureScheduleCallback before it."
                 )
-        ends = {"initial": self.model.exploration_initial_eps, "final": self.model.exploration_final_eps}
-        for name, value in ends.items():
-            if not isinstance(value, int | float) or not 0 <= value <= 1:
-                raise ValueError(
-                    f"exploration_{name}_eps must be a number from 0 to 1, not {value!r}. In YAML, write 0.01, not 1e-2."
-                )
-        self._line = EpsilonLine(
-            ends["initial"], ends["final"], self.model.learning_starts, self.anneal_steps, self.locals["total_timesteps"]
-        )
+        model = self.model
+        _check_numbers(model)
+        ends = model.exploration_initial_eps, model.exploration_final_eps
+        self._line = EpsilonLine(*ends, model.learning_starts, self.anneal_steps, self.locals["total_timesteps"])
         self.model.exploration_schedule = self._line
         if folder := find_run_folder(self):
             write_record(folder, self.model, epsilon={**asdict(self._line), "evaluation": self.eval_epsilon})
@@ -79,3 +76,12 @@ class NatureScheduleCallback(BaseCallback):
 
     def _on_training_end(self) -> None:
         self.model.exploration_rate = self.eval_epsilon
+
+
+def _check_numbers(model: DQN) -> None:
+    """SB3 checks none of these, and would fail on some only after the warm-up."""
+    for name in ("learning_starts", "target_update_interval", "gamma", "max_grad_norm", *_EPSILON_ENDS):
+        if isinstance(value := getattr(model, name), str):
+            raise ValueError(f"{name} is the text {value!r}, not a number. In YAML, write `{name}: !!float {value}`.")
+        if name in _EPSILON_ENDS and not 0 <= value <= 1:
+            raise ValueError(f"{name} must be from 0 to 1, not {value}.")

@@ -25,7 +25,7 @@ def aligned(rows: int, columns: int) -> np.ndarray:
 def passed_by_relu(inputs: np.ndarray) -> np.ndarray:
     active = np.empty(len(inputs), np.int64)
     for row in range(len(inputs)):
-        bits = 0
+        bits = np.int64(0)
         for channel in range(inputs.shape[1]):
             # Not `> 0`, which would hide a NaN.
             bits |= np.int64(not inputs[row, channel] <= 0) << channel

@@ -82,7 +82,7 @@ class FrameReplayBuffer(NStepReplayBuffer):
         self._decoded: dict[int, bytes] = {}
         self._unshifted_streak = 0
 
-    def add(  # type: ignore[override]
+    def add(
         self,
         obs: np.ndarray,
         next_obs: np.ndarray,

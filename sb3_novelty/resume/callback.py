@@ -9,7 +9,7 @@ import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
 
 from sb3_novelty.hooks import running_callbacks, say
-from sb3_novelty.resume.carry_on import Refill, carry_on, get_progress, require_same_parts
+from sb3_novelty.resume.carry_on import Refill, carry_on, get_progress, identity, require_same_parts
 from sb3_novelty.resume.checkpoint import FOLDER_NAME, Checkpoint
 from sb3_novelty.resume.signals import StopSignals
 from sb3_novelty.resume.zoo import resume_command, zoo_arguments
@@ -47,6 +47,8 @@ class ResumeCallback(BaseCallback):
             raise ValueError('This run writes no files, so name a folder for its checkpoint: ResumeCallback("runs/first")')
         self._folder, self._checkpoint = folder, Checkpoint(folder / FOLDER_NAME)
         self._zoo = zoo_arguments(folder)
+        # Asked now, because a signal may have killed subprocess envs by the time of the last save.
+        self._identity = identity(self.model)
         self._replay: dict[str, Any] | None = None
         self._writing = False
         self._parent: Path | None = None
@@ -96,7 +98,8 @@ class ResumeCallback(BaseCallback):
 
     def get_state(self) -> dict[str, Any]:
         progress = get_progress(self.model, self._callbacks)
-        return {**progress, "folder": str(self._folder), "rolling": self._writing, "replay": self._replay}
+        files = {"folder": str(self._folder), "rolling": self._writing, "replay": self._replay}
+        return {**progress, "identity": self._identity, **files}
 
     def _on_rollout_start(self) -> None:
         self._refill.restore()

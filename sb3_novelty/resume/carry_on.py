@@ -45,7 +45,6 @@ def get_progress(model: BaseAlgorithm, callbacks: list[BaseCallback]) -> dict[st
         "format_version": FORMAT_VERSION,
         "steps": model.num_timesteps,
         "episodes": episode_count(model),
-        "identity": _identity(model),
         "parts": _live_parts(model),
         "normalisers": {name: dict(vars(moments)) for name, moments in _normalisers(model).items()},
         "history": get_history(model, callbacks),
@@ -57,7 +56,7 @@ def carry_on(
 ) -> None:
     """:param home: The folder of the loaded zip. :param parent: The folder of the run that wrote it."""
     require_readable("checkpoint", saved["format_version"], FORMAT_VERSION)
-    for name, value in _identity(model).items():
+    for name, value in identity(model).items():
         if saved["identity"][name] != value:
             raise ValueError(
                 f"This checkpoint's {name} is {saved['identity'][name]}, and this run's is {value}. Resume with the "
@@ -110,7 +109,8 @@ def _live_parts(model: BaseAlgorithm) -> list[str]:
     return sorted(part for part, state in attached(model).items() if isinstance(state, LiveState))
 
 
-def _identity(model: BaseAlgorithm) -> dict[str, Any]:
+def identity(model: BaseAlgorithm) -> dict[str, Any]:
+    """What a checkpoint is only good for."""
     assert model.env is not None
     spec = model.env.get_attr("spec", 0)[0]
     return {"env": spec and spec.id, "number of envs": model.n_envs}

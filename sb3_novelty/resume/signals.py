@@ -27,7 +27,7 @@ class StopSignals:
             self._previous = {number: signal.signal(number, self._handle) for number in (signal.SIGINT, signal.SIGTERM)}
 
     def stop_if_asked(self, in_evaluation: bool = False) -> None:
-        """Save and exit, with the status that the signal would have given. The zoo would take KeyboardInterrupt for success."""
+        """Save and exit, with the signal's own status. The zoo would take KeyboardInterrupt for success."""
         if self.received is not None:
             status = 128 + self.received
             self._save_last(in_evaluation)

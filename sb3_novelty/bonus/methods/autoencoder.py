@@ -32,7 +32,7 @@ class Autoencoder(RandomEncoder):
         epochs: Positive = 3.0,
         encoder_learning_rate: Positive = 1e-3,
         hidden_sizes: tuple[Count, ...] | None = None,
-        learning_rate: Positive | None = None,
+        learning_rate: Positive = 2e-3,
     ) -> None:
         super().__init__(task, hidden_sizes, learning_rate)
         self.dropout, self.epochs, self.encoder_learning_rate = dropout, epochs, encoder_learning_rate
@@ -96,6 +96,6 @@ class DenoisingAutoencoder(Autoencoder):
         epochs: Positive = 3.0,
         encoder_learning_rate: Positive = 1e-3,
         hidden_sizes: tuple[Count, ...] | None = None,
-        learning_rate: Positive | None = None,
+        learning_rate: Positive = 2e-3,
     ) -> None:
         super().__init__(task, dropout, epochs, encoder_learning_rate, hidden_sizes, learning_rate)

@@ -22,10 +22,9 @@ class ForwardModelMethod(NoveltyMethod):
     code_mean: th.Tensor
     code_spread: th.Tensor
 
-    def __init__(self, task: Task, code_size: int, learning_rate: float | None) -> None:
+    def __init__(self, task: Task, code_size: int, learning_rate: float) -> None:
         super().__init__(task)
         self.forward_model = Mlp([code_size + task.action_size, 256 if task.is_large else 128, code_size], start_at_zero=True)
-        learning_rate = learning_rate or (2e-3 if task.is_large else 1e-3)
         self.optimiser = th.optim.Adam(self.forward_model.parameters(), learning_rate, fused=True)
         self.register_buffer("code_mean", th.zeros(code_size))
         self.register_buffer("code_spread", th.ones(()))

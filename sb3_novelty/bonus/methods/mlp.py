@@ -1,8 +1,10 @@
 """A ReLU network that is quick to run on a few samples."""
 
+import functools
 import math
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch as th
@@ -36,24 +38,32 @@ class Mlp(nn.Module):
     def forward(self, values: th.Tensor) -> th.Tensor:
         return run_layers(values, self._layers)
 
+    @functools.cached_property
+    def _arrays(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Views of the parameters' own memory, which optimisers and ``load_state_dict`` write in place."""
+        return [(weight.detach().numpy(), bias.detach().numpy()[None]) for weight, bias in self._layers]
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A copy of a view would no longer follow the copied parameter.
+        return {name: value for name, value in super().__getstate__().items() if name != "_arrays"}
+
     def infer(self, values: np.ndarray, skip_layers: int = 0) -> np.ndarray:
         """``forward`` without gradients, from the output of the first ``skip_layers`` layers."""
-        layers = self._layers[skip_layers:]
-        if not layers[0][0].is_cpu:
-            inputs = th.as_tensor(values, device=layers[0][0].device)
-            return run_layers(inputs.relu() if skip_layers else inputs, layers).numpy(force=True)
-        kernel_threads()
-        for depth, (weight, bias) in enumerate(layers, skip_layers):
-            values = _affine(values, weight.detach().numpy(), bias.detach().numpy()[None], depth > 0)
+        weight = self._layers[0][0]
+        if not weight.is_cpu:
+            inputs = th.as_tensor(values, device=weight.device)
+            return run_layers(inputs.relu() if skip_layers else inputs, self._layers[skip_layers:]).numpy(force=True)
+        threads = kernel_threads()
+        for depth, (matrix, bias) in enumerate(self._arrays[skip_layers:], skip_layers):
+            values = _affine(values, matrix, bias, depth > 0, threads)
         return values
 
     def first_layer_after(self, change: np.ndarray, output_before: np.ndarray) -> np.ndarray:
         """The first layer's output after its input has moved by ``change``, which is mostly zeros."""
-        weight = self._layers[0][0].detach()
+        weight = self._layers[0][0]
         if not weight.is_cpu:
             return output_before + (th.as_tensor(change, device=weight.device) @ weight).numpy(force=True)
-        kernel_threads()
-        return _affine(change, weight.numpy(), output_before, False)
+        return _affine(change, self._arrays[0][0], output_before, False, kernel_threads())
 
 
 def run_layers(values: th.Tensor, layers: Sequence[tuple[th.Tensor, th.Tensor]], dropout: float = 0.0) -> th.Tensor:
@@ -68,28 +78,34 @@ def run_layers(values: th.Tensor, layers: Sequence[tuple[th.Tensor, th.Tensor]],
 
 
 @njit(cache=True, parallel=True, fastmath={"contract"})
-def _affine(inputs: np.ndarray, weight: np.ndarray, start: np.ndarray, relu: bool) -> np.ndarray:
+def _affine(inputs: np.ndarray, weight: np.ndarray, start: np.ndarray, relu: bool, threads: int) -> np.ndarray:
     """``start + inputs @ weight``, where ``start`` has one row, or one for each sample."""
-    out = np.empty((len(inputs), weight.shape[1]), np.float32)
-    for sample in prange(len(inputs)):
-        _add_rows(inputs[sample], weight, start[np.int64(sample) % len(start)], relu, out[sample])
+    outputs = weight.shape[1]
+    out = np.empty((len(inputs), outputs), np.float32)
+    # The threads share out the columns, so that a single sample keeps them all busy and no weight is fetched twice.
+    for thread in prange(threads):
+        first, last = outputs * np.int64(thread) // threads, outputs * np.int64(thread + 1) // threads
+        for sample in range(len(inputs)):
+            _add_rows(inputs[sample], weight, first, start[sample % len(start), first:], relu, out[sample, first:last])
     return out
 
 
 @njit(cache=True, fastmath={"contract"})
-def _add_rows(inputs: np.ndarray, weight: np.ndarray, start: np.ndarray, relu: bool, out: np.ndarray) -> None:
-    rows = np.zeros(len(inputs) + 4, np.uint32)
-    scales = np.zeros(len(inputs) + 4, np.float32)
+def _add_rows(inputs: np.ndarray, weight: np.ndarray, first: int, start: np.ndarray, relu: bool, out: np.ndarray) -> None:
+    rows = np.empty(len(inputs) + 4, np.uint32)
+    scales = np.empty(len(inputs) + 4, np.float32)
     count = 0
     for row in range(len(inputs)):
         rows[count], scales[count] = row, inputs[row]
         count += not (inputs[row] <= 0 if relu else inputs[row] == 0)
-    scales[count] = 0
+    for padding in range(count, count + 4):
+        rows[padding], scales[padding] = 0, 0
     for column in range(len(out)):
         out[column] = start[column]
     # Four rows at a time, so that the sums are loaded and stored a quarter as often.
     for i in range(0, count, 4):
-        a, b, c, d = weight[rows[i]], weight[rows[i + 1]], weight[rows[i + 2]], weight[rows[i + 3]]
+        a, b = weight[rows[i], first:], weight[rows[i + 1], first:]
+        c, d = weight[rows[i + 2], first:], weight[rows[i + 3], first:]
         p, q, r, s = scales[i], scales[i + 1], scales[i + 2], scales[i + 3]
         for column in range(len(out)):
             out[column] += p * a[column] + q * b[column] + r * c[column] + s * d[column]
