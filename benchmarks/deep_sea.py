@@ -16,6 +16,7 @@ class DeepSea(gym.Env):
         self.observation_space = gym.spaces.Box(0, 1, (size * size,), np.float32)
         self.action_space = gym.spaces.Discrete(2)
         self.right_action = np.random.default_rng(seed).integers(2, size=(size, size))
+        self.visited = set()
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict]:
         super().reset(seed=seed)
@@ -33,6 +34,7 @@ class DeepSea(gym.Env):
         cells = np.zeros((self.size, self.size), np.float32)
         if self.row < self.size:
             cells[self.row, self.column] = 1
+            self.visited.add((self.row, self.column))
         return cells.ravel()
 
 
@@ -44,8 +46,8 @@ class StopAtGoal(BaseCallback):
         return not self.found
 
 
-def episodes_to_goal(bonus: dict | None, seed: int, size: int = 14, episodes: int = 1500) -> int | None:
-    """The episode in which DQN first reaches the goal, with these settings for the bonus or without one."""
+def dive(bonus: dict | None, seed: int, size: int = 14, episodes: int = 1500) -> dict[str, float]:
+    """Run DQN until it first reaches the goal, with these settings for the bonus or without one."""
     env = DeepSea(size, seed)
     stop = StopAtGoal()
     model = DQN(
@@ -62,4 +64,4 @@ def episodes_to_goal(bonus: dict | None, seed: int, size: int = 14, episodes: in
         seed=seed,
     )
     model.learn(size * episodes, [stop] if bonus is None else [stop, NoveltyCallback()])
-    return model.num_timesteps // size if stop.found else None
+    return {"episodes_to_goal": model.num_timesteps // size if stop.found else np.nan, "cells_visited": len(env.visited)}

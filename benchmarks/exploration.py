@@ -47,7 +47,7 @@ def recording(game: str) -> tuple:
 def run(task: str, agent: str, seed: int) -> dict[str, float]:
     th.set_num_threads(1)
     if task == "deep sea":
-        return {"episodes_to_goal": deep_sea.episodes_to_goal(AGENTS[agent], seed) or np.nan}
+        return deep_sea.dive(AGENTS[agent], seed)
     if task == "mountain car":
         return {"share_at_flag": mountain_car.last_episodes_at_flag(AGENTS[agent], seed)}
     return unvisited.measure(agent, *recording(task), seed)
@@ -75,7 +75,8 @@ def measure(jobs: list[tuple[str, str, int]], workers: int) -> None:
 
 def draw(results: dict) -> None:
     def values(task: str, agent: str) -> np.ndarray:
-        return np.array([value for seed in range(10) for value in results.get((task, agent, seed), {}).values()])
+        name = "episodes_to_goal" if task == "deep sea" else "share_at_flag"
+        return np.array([results[task, agent, seed][name] for seed in range(10) if (task, agent, seed) in results])
 
     figure, (sea, car) = plt.subplots(1, 2, figsize=(10, 3.6), layout="constrained", width_ratios=(3, 2))
     episodes = np.arange(1501)

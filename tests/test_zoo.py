@@ -90,7 +90,7 @@ def test_evaluation_enjoy_and_record_video_play_whole_sticky_games_at_epsilon_5_
     assert len(stepped) == 4 + 1
     # No life of Seaquest is this long unless the submarine surfaces.
     assert np.load(run / "evaluations.npz")["ep_lengths"].item() > 1000
-    for name in ("best_model", GAME):
+    for name in ("best_model.zip", f"{GAME}.zip"):
         assert ALGOS["dqn"].load(run / name, buffer_size=1).exploration_rate == 0.05
 
     words = ["play", "--algo", "dqn", "--env", GAME, "-f", str(tmp_path), "--no-render", "-n", "30"]

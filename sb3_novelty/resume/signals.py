@@ -23,15 +23,18 @@ class StopSignals:
         self._call, self._save = LearnCall(), save
         self._previous: dict[int, Any] = {}
         self.received: int | None = None
+        self._exit: SystemExit | None = None
         if threading.current_thread() is threading.main_thread():
             self._previous = {number: signal.signal(number, self._handle) for number in (signal.SIGINT, signal.SIGTERM)}
 
     def stop_if_asked(self, in_evaluation: bool = False) -> None:
         """Save and exit, with the signal's own status. The zoo would take KeyboardInterrupt for success."""
         if self.received is not None:
-            status = 128 + self.received
+            self._exit = SystemExit(128 + self.received)
             self._save_last(in_evaluation)
-            raise SystemExit(status)
+        # Raised again when the zoo cleans up, or it would go on to close envs that the signal has killed.
+        if self._exit is not None:
+            raise self._exit
 
     def release(self) -> None:
         atexit.unregister(self._save_last)
