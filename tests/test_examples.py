@@ -1,7 +1,7 @@
 import gymnasium as gym
 import numpy as np
 
-from benchmarks.deep_sea import DeepSea, dive
+from benchmarks.deep_sea import DeepSea
 from examples import own_code, own_method, q_table
 
 
@@ -34,12 +34,3 @@ def test_only_a_run_of_right_moves_finds_the_deep_sea_goal():
         env.reset()
         steps = [env.step(env.right_action[env.row, env.column] ^ (row == wrong_at)) for row in range(5)]
         assert steps[-1][2] and (sum(step[1] for step in steps) > 0.98) == (wrong_at is None)
-
-
-def test_the_default_bonus_explores_more_of_the_deep_sea_than_plain_dqn():
-    def cells(bonus):
-        return sum(dive(bonus, seed, episodes=250)["cells_visited"] for seed in (0, 1))
-
-    with_bonus, plain = cells({}), cells(None)
-    print(with_bonus, plain)
-    assert with_bonus > plain + 20

@@ -112,6 +112,7 @@ def test_the_wrapper_takes_every_game_with_a_no_frameskip_id():
     for game in games:
         env = NatureAtariWrapper(gym.make(game))
         assert env.reset()[0].shape == env.step(0)[0].shape == (84, 84, 1)
+    assert NatureAtariWrapper(gym.make("ALE/Surround-v5", frameskip=1)).reset()[0].shape == (84, 84, 1)
 
 
 def test_importing_the_package_does_not_load_the_zoo():
