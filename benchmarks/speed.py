@@ -10,7 +10,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from benchmarks import footprint
+from benchmarks import footprint, profile
 from benchmarks.throughput import take_turns
 
 # Without their dependencies, which pin old versions of packages that they do not need here.
@@ -69,6 +69,7 @@ PARTS = {
     "learning": learning,
     "side-by-side": side_by_side,
     "other-bonuses": other_bonuses,
+    "profile": figures_of(profile.milliseconds_per_update),
     "replay-memory": replay_memory,
     "full-buffer": figures_of(footprint.full_buffer),
     "fit": figures_of(footprint.autoencoder_fit),

@@ -104,6 +104,7 @@ class Bonus:
 
     @interruptible
     def _fit(self, update_every: int) -> None:
+        self.losses.clear()
         with self.own_randomness():
             self._note(self.method.fit(self.experience))
             # A new encoder is a new code space: catch up on the updates before anything is scored in it.
