@@ -177,12 +177,12 @@ class Faulty(Constant):
         self.fault = fault
 
     def errors(self, batch):
-        return super().errors(batch) * (np.nan if self.fault == "error" and len(self.trained) > 8 else 1)
+        return super().errors(batch) * (np.nan if self.fault == "error" and len(self.trained) > 20 else 1)
 
     def update(self, batch):
-        if self.fault == "raise" and len(self.trained) > 8:
+        if self.fault == "raise" and len(self.trained) > 20:
             raise FloatingPointError("the update failed")
-        return {"loss": super().update(batch)["loss"] + (np.inf if self.fault == "loss" and len(self.trained) > 8 else 0)}
+        return {"loss": super().update(batch)["loss"] + (np.inf if self.fault == "loss" and len(self.trained) > 20 else 0)}
 
 
 @pytest.mark.parametrize("fault, message", [("raise", "update failed"), ("loss", "loss is inf"), ("error", "not all finite")])

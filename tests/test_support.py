@@ -68,7 +68,7 @@ def assert_bonus_is_stored(algorithm, observations, actions=None, method="random
     paid = np.float32(watch.seen[-16:])
     off_policy = hasattr(model, "replay_buffer")
     stored = model.replay_buffer.rewards[32:48] if off_policy else model.rollout_buffer.rewards
-    assert paid.min() >= 0 and paid.mean() > 1e-3 and callback.bonus.clock.updates > 0
+    assert paid.min() >= 0 and (paid > 0).mean() > 0.9 and callback.bonus.clock.updates > 0
     if model.get_vec_normalize_env() is None or off_policy or inside:
         np.testing.assert_allclose(stored, paid, rtol=1e-6)
     else:
