@@ -46,10 +46,13 @@ def nature_env(game: str, n_envs: int = ENVS) -> VecEnv:
 def recorded_play(game: str, steps: int = 6000) -> Iterator[tuple]:
     """Rows for ``add``: random play on a loop. No buffer here can gain from a repeat that is this far apart."""
     env, rng = nature_env(game), np.random.default_rng(0)
-    frames = [env.reset(), *(env.step(rng.integers(env.action_space.n, size=ENVS))[0] for _ in range(steps // ENVS))]
-    film, zeros = np.concatenate(frames, axis=3).transpose(0, 3, 1, 2).copy(), np.zeros(ENVS)
+    # One allocation: memory that was freed here would be reused by a buffer, and hide its growth.
+    film, zeros = np.empty((ENVS, steps // ENVS, 84, 84), np.uint8), np.zeros(ENVS)
+    env.reset()
+    for step in range(steps // ENVS):
+        film[:, step] = env.step(rng.integers(env.action_space.n, size=ENVS))[0][..., 0]
     return itertools.cycle(
-        (film[:, t : t + 4], film[:, t + 1 : t + 5], zeros, zeros, zeros, [{}] * ENVS) for t in range(len(frames) - 4)
+        (film[:, t : t + 4], film[:, t + 1 : t + 5], zeros, zeros, zeros, [{}] * ENVS) for t in range(steps // ENVS - 4)
     )
 
 
@@ -65,7 +68,9 @@ def bytes_per_transition(kind: str, game: str, transitions: int = 30_000) -> flo
         from sb3_extra_buffers.compressed import CompressedReplayBuffer as buffer_class
 
         shared = kind.endswith("optimize_memory_usage")
-        settings = {"compression_method": "zstd-3", "optimize_memory_usage": shared, "handle_timeout_termination": not shared}
+        # Its smallest in memory. Its zstd frames are smaller still, but each keeps an allocation of the raw size.
+        transitions //= 3  # gzip is slow
+        settings = {"compression_method": "gzip6", "optimize_memory_usage": shared, "handle_timeout_termination": not shared}
 
     def filled() -> ReplayBuffer:
         buffer = buffer_class(transitions, STACKS, gym.spaces.Discrete(18), "cpu", ENVS, **settings)

@@ -14,7 +14,7 @@ from benchmarks import footprint, profile
 from benchmarks.throughput import take_turns
 
 # Without their dependencies, which pin old versions of packages that they do not need here.
-PEERS = ["sb3-extra-buffers==0.5.0", "zstd", "rllte-core==1.0.1", "termcolor", "pynvml==11.5.0"]
+PEERS = ["sb3-extra-buffers==0.5.0", "rllte-core==1.0.1", "termcolor", "pynvml==11.5.0"]
 BUFFERS = ["ours", "sb3-extra-buffers", "sb3-extra-buffers, optimize_memory_usage", "stock"]
 
 
