@@ -230,7 +230,9 @@ def test_on_policy_runs_resume_with_their_normalisation(tmp_path):
 
 def test_a_run_does_not_overwrite_a_checkpoint_that_is_not_its_own_past(tmp_path):
     small_dqn(Counter()).learn(60, [ResumeCallback(tmp_path), CheckpointCallback(20, str(tmp_path))])
-    for model in (small_dqn(Counter()), DQN.load(tmp_path / "rl_model_20_steps", Counter())):
+    other = small_dqn(Counter()).learn(80, ResumeCallback(tmp_path / "other"))
+    loaded = [DQN.load(tmp_path / name, Counter()) for name in ("rl_model_20_steps", "other/resume/model.zip")]
+    for model in (small_dqn(Counter()), other, *loaded):
         with pytest.raises(ValueError, match="would overwrite"):
             model.learn(30, ResumeCallback(tmp_path))
     assert DQN.load(tmp_path / "resume" / "model.zip").num_timesteps == 60

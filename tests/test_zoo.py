@@ -60,11 +60,12 @@ def test_the_documented_line_changes_beta_and_nothing_else(tmp_path):
 
 def test_a_preset_as_windows_saves_it_and_people_retype_it_gives_the_same_run(tmp_path):
     text = (ROOT / "hyperparams" / "dqn_dae.yml").read_text()
-    for clean, retyped in {"beta: 0.05": "beta: 5e-2", "period: 50000": "period: 5e4", "method: dae": "method: DAE"}.items():
-        assert clean in text
-        text = text.replace(clean, retyped)
+    for shipped, retyped in {"beta: 0.05": "beta: 5e-2", "period: 50000": "period: 5e4", "method: dae": "method: DAE"}.items():
+        assert shipped in text
+        text = text.replace(shipped, retyped)
     (tmp_path / "mine.yml").write_text(text.replace("\n  frame", "\n\n  frame"), encoding="utf-8-sig", newline="\r\n")
-    assert record(zoo_train(tmp_path, steps=4, preset=tmp_path / "mine.yml")) == record(zoo_train(tmp_path, steps=4))
+    mine, clean = record(zoo_train(tmp_path, steps=4, preset=tmp_path / "mine.yml")), record(zoo_train(tmp_path, steps=4))
+    assert {**mine, "run_id": None} == {**clean, "run_id": None}
 
 
 def test_epsilon_follows_the_zoos_settings_and_the_million_step_line(tmp_path):

@@ -2,6 +2,7 @@
 
 import sys
 import time
+import uuid
 from pathlib import Path
 from typing import Any
 
@@ -57,7 +58,9 @@ class ResumeCallback(BaseCallback):
         self._unchecked: dict[str, Any] | None = None
 
         saved = attached(self.model).get("resume")
-        if self._checkpoint.zip.exists() and (saved is None or self._is_older(saved)):
+        known = saved.owner.get_state() if isinstance(saved, LiveState) else saved or {}
+        self._run_id = known.get("run_id") or uuid.uuid4().hex
+        if self._checkpoint.zip.exists() and not self._continues_folder(saved):
             raise ValueError(
                 f"This run would overwrite the checkpoint {self._checkpoint.zip}. To carry on from it, "
                 f"use {type(self.model).__name__}.load on it; to start anew, choose another folder or delete it."
@@ -71,10 +74,12 @@ class ResumeCallback(BaseCallback):
         self._handled_error = sys.exc_info()[1]
         self._signals = StopSignals(self._save_on_signal)
 
-    def _is_older(self, saved: LiveState | dict[str, Any]) -> bool:
-        """Whether the model was loaded from before the checkpoint that is in its folder."""
-        on_disk = read_record(self._folder).get("progress", {}).get("steps", 0)
-        return isinstance(saved, dict) and saved.get("steps", on_disk) < on_disk
+    def _continues_folder(self, saved: LiveState | dict[str, Any] | None) -> bool:
+        """Whether the model is of the run that wrote the folder's checkpoint, and was not loaded from before it."""
+        record = read_record(self._folder)
+        if record.get("run_id") != self._run_id:
+            return False
+        return not isinstance(saved, dict) or saved["steps"] >= record["progress"]["steps"]
 
     def _carry_on(self, saved: dict[str, Any]) -> None:
         loaded_zip = Path(self._zoo["trained_agent"]).resolve() if self._zoo and self._zoo["trained_agent"] else None
@@ -99,7 +104,7 @@ class ResumeCallback(BaseCallback):
     def get_state(self) -> dict[str, Any]:
         progress = get_progress(self.model, self._callbacks)
         files = {"folder": str(self._folder), "rolling": self._writing, "replay": self._replay}
-        return {**progress, "identity": self._identity, **files}
+        return {**progress, "identity": self._identity, "run_id": self._run_id, **files}
 
     def _on_rollout_start(self) -> None:
         self._refill.restore()
@@ -189,4 +194,4 @@ class ResumeCallback(BaseCallback):
         total = self.locals["total_timesteps"]
         progress = {"steps": self._saved_step, "total": total, "finished": self._saved_step >= total}
         parent = {} if self._parent in (None, self._folder) else {"parent": str(self._parent)}
-        write_record(self._folder, self.model, progress=progress, **parent)
+        write_record(self._folder, self.model, run_id=self._run_id, progress=progress, **parent)
