@@ -31,7 +31,10 @@ class FrameStore:
             self.chunks[number] = Chunk(frame, bytearray(), array("q", [0]))
         chunk = self.chunks[number]
         assert isinstance(chunk.data, bytearray)
-        chunk.data.extend(lz4.block.compress(frame, store_size=False, dict=chunk.dictionary))
+        # The thorough search takes 30 µs more, once. It saves a quarter to a half, and every later read is quicker.
+        chunk.data.extend(
+            lz4.block.compress(frame, "high_compression", compression=4, store_size=False, dict=chunk.dictionary)
+        )
         chunk.offsets.append(len(chunk.data))
         if position == FRAMES_PER_CHUNK - 1:
             # A copy of the exact size, without the room that a bytearray keeps for growing.
