@@ -6,7 +6,7 @@ atari:
     - sb3_novelty.VecNoveltyBonus:
         method: dae
         dropout: 0.5
-        beta: 0.2
+        beta: 0.1
         scale: quantile
         decay_period: null
         retrain_every: 500000

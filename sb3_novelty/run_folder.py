@@ -8,6 +8,7 @@ from typing import Any
 
 import psutil
 import torch as th
+import yaml
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback, EvalCallback
 from stable_baselines3.common.monitor import Monitor
@@ -46,8 +47,7 @@ def _monitor_files(env: VecEnv) -> list[str]:
 
 
 def read_record(folder: Path) -> dict[str, Any]:
-    path = folder / RECORD_NAME
-    return json.loads(path.read_text(encoding="utf-8")) if path.exists() else {}
+    return read_json(folder / RECORD_NAME)
 
 
 def write_record(folder: Path, model: BaseAlgorithm, **sections: Any) -> None:
@@ -64,7 +64,42 @@ def write_record(folder: Path, model: BaseAlgorithm, **sections: Any) -> None:
         "precision": resolve_precision(getattr(model.policy, "precision", "float32"), model.device),
         **sections,
     }
-    folder.mkdir(parents=True, exist_ok=True)
-    partial = folder / f"{RECORD_NAME}.partial"
-    partial.write_text(json.dumps(record, indent=2, default=str) + "\n", encoding="utf-8")
-    partial.replace(folder / RECORD_NAME)
+    write_json(folder / RECORD_NAME, record)
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """A missing file reads as empty."""
+    try:
+        return json.loads(path.read_bytes())
+    except FileNotFoundError:
+        return {}
+    except ValueError as error:
+        raise ValueError(f"{path} is damaged ({error}). Restore it, or move its folder away.") from error
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    """A reader sees the old file or the new one, never a part."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f"{path.name}.partial")
+    partial.write_text(json.dumps(content, indent=2, default=str) + "\n", encoding="utf-8")
+    partial.replace(path)
+
+
+class _ZooLoader(yaml.CSafeLoader):
+    """Reads Python's tags as the plain data under them, so that no code runs."""
+
+    def as_data(self, name: str, node: yaml.Node) -> Any:
+        if isinstance(node, yaml.SequenceNode):
+            return self.construct_sequence(node, deep=True)
+        return self.construct_mapping(node, deep=True) if isinstance(node, yaml.MappingNode) else name + node.value
+
+
+_ZooLoader.add_multi_constructor("tag:yaml.org,2002:python/", _ZooLoader.as_data)
+
+
+def read_zoo_file(folder: Path, name: str) -> dict[str, Any] | None:
+    """A run's ``args.yml`` or ``config.yml``, or ``None`` if the zoo has not written it."""
+    for path in folder.glob(f"*/{name}"):
+        # An OrderedDict, written as its constructor's arguments.
+        return dict(yaml.load(path.read_bytes(), _ZooLoader)[0])
+    return None

@@ -28,6 +28,8 @@ BelowOne = Annotated[float, Range("from 0 up to, but not including, 1", lambda x
 Count = Annotated[int, Range("of 1 or more", lambda x: x >= 1)]
 CountFromZero = Annotated[int, Range("of 0 or more", lambda x: x >= 0)]
 
+_MAX_LISTED = 30
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -35,7 +37,10 @@ def nearest(name: object, choices: Iterable[str]) -> str:
     """A sentence that suggests the closest of ``choices``, or lists them."""
     by_lower_case = {choice.lower(): choice for choice in choices}
     close = difflib.get_close_matches(str(name).lower(), by_lower_case, n=1)
-    return f"Did you mean {by_lower_case[close[0]]!r}?" if close else f"Choose from: {', '.join(by_lower_case.values())}."
+    if close:
+        return f"Did you mean {by_lower_case[close[0]]!r}?"
+    listed = list(by_lower_case.values())
+    return f"Choose from: {', '.join(listed[:_MAX_LISTED])}{' and more' * (len(listed) > _MAX_LISTED)}."
 
 
 def choose(label: str, value: object, choices: Iterable[str]) -> str:
@@ -52,7 +57,7 @@ def check_settings(owner: str, function: Callable[..., Any], given: dict[str, An
     for name in given:
         if name not in parameters:
             raise TypeError(f"{owner} has no setting {name!r}. {nearest(name, defaults(function))}")
-    return {name: _convert(f"{owner}'s {name}", value, parameters[name].annotation) for name, value in given.items()}
+    return {name: convert(f"{owner}'s {name}", value, parameters[name].annotation) for name, value in given.items()}
 
 
 def checked(constructor: Function) -> Function:
@@ -74,12 +79,13 @@ def defaults(function: Callable[..., Any]) -> dict[str, Any]:
     return {name: parameter.default for name, parameter in parameters.items() if parameter.default is not parameter.empty}
 
 
-def _convert(label: str, value: Any, kind: Any) -> Any:
+def convert(label: str, value: Any, kind: Any) -> Any:
+    """``value`` as the annotation ``kind`` asks for it, or an error that begins with ``label``."""
     origin, parts = typing.get_origin(kind), typing.get_args(kind)
     if origin in (typing.Union, types.UnionType) and parts[1:] == (type(None),):
         # YAML's word for nothing is null; it reads Python's None as text.
         return (
-            None if value is None or (isinstance(value, str) and value.lower() == "none") else _convert(label, value, parts[0])
+            None if value is None or (isinstance(value, str) and value.lower() == "none") else convert(label, value, parts[0])
         )
     if origin is Annotated:
         return _number(label, value, *parts)
@@ -88,7 +94,7 @@ def _convert(label: str, value: Any, kind: Any) -> Any:
     if origin is tuple:
         if not isinstance(value, list | tuple) or not value:
             raise ValueError(f"{label} must be a list of one or more numbers, such as [64, 64], not {value!r}.")
-        return tuple(_convert(f"Each of {label}", item, parts[0]) for item in value)
+        return tuple(convert(f"Each of {label}", item, parts[0]) for item in value)
     if kind is bool:
         return bool(value) if isinstance(value, bool | np.bool_) else choose(label, value, ("true", "false")) == "true"
     return value

@@ -1,8 +1,10 @@
 import gymnasium as gym
 import numpy as np
+import pytest
 
 from benchmarks.deep_sea import DeepSea
-from examples import own_code, own_method, q_table
+from examples import own_code, own_method, q_table, surfacings
+from sb3_novelty import NatureAtariWrapper
 
 
 def test_the_q_table_reaches_the_values_of_the_bellman_equation():
@@ -34,3 +36,18 @@ def test_only_a_run_of_right_moves_finds_the_deep_sea_goal():
         env.reset()
         steps = [env.step(env.right_action[env.row, env.column] ^ (row == wrong_at)) for row in range(5)]
         assert steps[-1][2] and (sum(step[1] for step in steps) > 0.98) == (wrong_at is None)
+
+
+@pytest.mark.parametrize("depth, divers, counts", [(10, 1, (1, 1)), (10, 0, (1, 0)), (None, 0, (0, 0))])
+def test_surfacings_are_counted_in_a_real_game(depth, divers, counts):
+    env = NatureAtariWrapper(gym.make("SeaquestNoFrameskip-v4"), terminal_on_life_loss=False)
+    env.reset(seed=0)
+    ale, rams = env.unwrapped.ale, []
+    # Without the way up, the submarine waits below until it is hit, and its next life starts at the surface.
+    for move, steps in [("NOOP", 40), ("DOWN", depth or 30), ("UP", 12 if depth else 0), ("NOOP", 100)]:
+        if move == "UP":
+            ale.setRAM(62, divers)
+        for _ in range(steps):
+            env.step(env.unwrapped.get_action_meanings().index(move))
+            rams.append(ale.getRAM())
+    assert surfacings.count_surfacings(rams) == counts and ale.lives() == 3 + divers

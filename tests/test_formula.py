@@ -55,9 +55,15 @@ def test_one_error_100_times_the_usual_moves_later_bonuses_by_under_a_tenth(when
 def test_the_default_normaliser_follows_a_high_quantile():
     formula, rng = Formula(BonusOptions()), np.random.default_rng(0)
     for level in (50, 1):
-        for errors in level * rng.exponential(size=(500, 1000)):
+        for errors in level * rng.exponential(size=(500, 100)):
             formula(errors)
-        assert formula.normaliser == pytest.approx(level * np.log(1000), rel=0.25)
+        assert formula.normaliser == pytest.approx(level * np.log(100), rel=0.25)
+
+
+def test_the_default_pays_beta_at_the_normaliser_and_at_most_ten_times_that():
+    formula = Formula(BonusOptions(beta=0.1))
+    formula.restart_normaliser(np.full(8, 4.0))
+    assert formula.bonuses(np.array([1.0, 4.0, 20.0, 4000.0])) == pytest.approx([0.025, 0.1, 0.5, 1.0])
 
 
 def test_shuffling_pays_the_same_bonuses_at_other_times():

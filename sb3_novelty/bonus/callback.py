@@ -11,10 +11,9 @@ from stable_baselines3.common.vec_env import VecEnv, VecMonitor, VecNormalize
 from sb3_novelty.bonus.engine import Bonus
 from sb3_novelty.bonus.experience import ReplayReader, Ring
 from sb3_novelty.bonus.log import CSV_NAME, Window, append_row
-from sb3_novelty.bonus.task import Task, Transitions
+from sb3_novelty.bonus.task import Transitions
 from sb3_novelty.bonus.wrapper import VecNoveltyBonus
-from sb3_novelty.hooks import running_callbacks, vec_layers
-from sb3_novelty.precision import resolve_precision
+from sb3_novelty.hooks import LearnCall, running_callbacks, vec_layers
 from sb3_novelty.run_folder import find_run_folder, write_record
 from sb3_novelty.saved_state import LiveState, attach, attached
 from sb3_novelty.settings import Count, checked
@@ -49,7 +48,7 @@ class NoveltyCallback(BaseCallback):
             attach(self.model, "bonus", self.bonus)
         self._start_files(carries_on=saved is not None)
         self._window = Window(self.bonus.formula.steps, self.log_every)
-        wrapper.arm(self._pay)
+        wrapper.arm(self._pay, LearnCall().is_running)
 
     def _find_wrapper(self, layers: list[VecEnv]) -> VecNoveltyBonus:
         """Refuse the set-ups in which the bonus would be dropped, doubled, or counted as score."""
@@ -77,8 +76,7 @@ class NoveltyCallback(BaseCallback):
 
     def _build(self, wrapper: VecNoveltyBonus, outer_layers: list[VecEnv]) -> Bonus:
         model, observations, actions = self.model, wrapper.observation_view, wrapper.action_view
-        precision = resolve_precision(wrapper.options.precision, model.device)
-        task = Task(observations.shape, actions.size, actions.choices, model.device, precision, model.verbose > 0)
+        task = wrapper.task(model)
         readable = ReplayReader.can_read(model, outer_layers)
         experience = ReplayReader(model, outer_layers, observations, actions) if readable else Ring(task)
         return Bonus(wrapper, task, experience, model.seed, isinstance(model, OffPolicyAlgorithm))

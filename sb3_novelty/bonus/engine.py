@@ -78,7 +78,7 @@ class Bonus:
         self.clock.steps += len(batch.actions)
         if not self.clock.fits:
             return np.zeros(len(batch.actions))
-        bonuses = self.formula(self._errors(batch))
+        bonuses = self.formula(self.errors(batch))
         return self.shuffler(bonuses) if self.options.shuffle else bonuses
 
     def train(self, warm_up: int) -> None:
@@ -109,7 +109,7 @@ class Bonus:
             self._note(self.method.fit(self.experience))
             # A new encoder is a new code space: catch up on the updates before anything is scored in it.
             self._update(math.ceil(self.method.fit_size(self.experience) / update_every))
-            known = [self._errors(self.experience.sample(BATCH_SIZE)) for _ in range(_CALIBRATION_BATCHES)]
+            known = [self.errors(self.experience.sample(BATCH_SIZE)) for _ in range(_CALIBRATION_BATCHES)]
         self.formula.restart_normaliser(np.concatenate(known))
         clock = self.clock
         self.clock = dataclasses.replace(
@@ -129,7 +129,7 @@ class Bonus:
             # One batch's loss is too noisy to read, so keep an average over about the last 50.
             self.losses[name] = 0.98 * self.losses.get(name, loss) + 0.02 * loss
 
-    def _errors(self, batch: Transitions) -> np.ndarray:
+    def errors(self, batch: Transitions) -> np.ndarray:
         with th.no_grad():
             errors = np.asarray(self.method.errors(batch))
         if errors.shape != (len(batch.actions),):

@@ -1,4 +1,4 @@
-"""From a method's errors to the bonus: ``beta * (min(error / normaliser, 1) / (t * C)) ** power``."""
+"""From a method's errors to the bonus: ``beta * (min(error / normaliser, 10) / (t * C)) ** power``."""
 
 from typing import Any
 
@@ -6,10 +6,9 @@ import numpy as np
 
 from sb3_novelty.bonus.options import BonusOptions
 
-# High, so that the estimate falls slowly: what is familiar must come to pay nearly nothing, even while nothing is new.
-QUANTILE = 0.999
-# A few hundred known errors cannot show that quantile, and an outlier among them must not set the start.
-_STARTING_QUANTILE = 0.99
+QUANTILE = 0.99
+# Well above 1, so that a discovery stands out from the noise of the familiar even when discoveries have become rare.
+CAP = 10
 # One error, however large, raises the quantile estimate by this factor at most.
 _RISE = 1.04
 _FALL = _RISE ** -((1 - QUANTILE) / QUANTILE)
@@ -26,22 +25,27 @@ class Formula:
 
     def restart_normaliser(self, known_errors: np.ndarray) -> None:
         """Errors are in new units after a fit. ``known_errors`` are those of stored transitions."""
-        self.normaliser = float(np.quantile(known_errors, _STARTING_QUANTILE)) if self.options.scale == "quantile" else 0.0
+        self.normaliser = float(np.quantile(known_errors, QUANTILE)) if self.options.scale == "quantile" else 0.0
 
     def __call__(self, errors: np.ndarray) -> np.ndarray:
         """The bonuses for one step of every env. The order of the envs does not matter."""
-        options = self.options
         errors = errors.astype(np.float64)
-        if options.scale == "max" or self.normaliser == 0:
+        if self.options.scale == "max" or self.normaliser == 0:
             self.normaliser = max(self.normaliser, float(errors.max()))
         else:
             # Rises and falls balance where the share of errors above the estimate is 1 - QUANTILE.
             above = np.count_nonzero(errors > self.normaliser)
             self.normaliser *= _RISE**above * _FALL ** (len(errors) - above)
-        novelty = np.minimum(errors, self.normaliser) / (self.normaliser or 1.0)
+        bonuses = self.bonuses(errors)
+        self.steps += len(errors)
+        return bonuses
+
+    def bonuses(self, errors: np.ndarray) -> np.ndarray:
+        """At the present normaliser and time, moving neither."""
+        options = self.options
+        novelty = np.minimum(errors, CAP * self.normaliser) / (self.normaliser or 1.0)
         if options.decay_period is not None:
             novelty /= (1 + self.steps // options.decay_period) * options.decay_constant
-        self.steps += len(errors)
         return options.beta * novelty**options.power
 
     def get_state(self) -> dict[str, Any]:

@@ -10,8 +10,8 @@ from sb3_novelty.settings import Count, CountFromZero, NonNegative, Positive
 @dataclass(frozen=True)
 class BonusOptions:
     """
-    :param beta: The bonus for an error as large as the normaliser, before any decay.
-    :param scale: The normaliser: the running 99.9th percentile of the errors, or the report's largest error so far.
+    :param beta: The bonus for an error as large as the normaliser, before any decay. No bonus is over 10 times that.
+    :param scale: The normaliser: the running 99th percentile of the errors, or the report's largest error so far.
     :param decay_period: Divide by t * C, where t counts periods of this many steps from 1. ``None``: no decay.
     :param decay_constant: That C.
     :param power: The exponent of the scaled error.
@@ -24,7 +24,7 @@ class BonusOptions:
     :param precision: The number format in which the autoencoder is trained.
     """
 
-    beta: NonNegative = 0.2
+    beta: NonNegative = 0.1
     scale: Literal["quantile", "max"] = "quantile"
     decay_period: Count | None = None
     decay_constant: Positive = 0.9

@@ -6,6 +6,7 @@ from weakref import WeakSet
 
 import gymnasium as gym
 import numpy as np
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.env_util import is_wrapped
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper
@@ -13,9 +14,10 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepR
 
 from sb3_novelty.bonus.methods import NoveltyMethod, find_method
 from sb3_novelty.bonus.options import BonusOptions
-from sb3_novelty.bonus.task import Transitions
+from sb3_novelty.bonus.task import Task, Transitions
 from sb3_novelty.bonus.view import ActionView, ObservationView
-from sb3_novelty.hooks import LearnCall, say
+from sb3_novelty.hooks import say
+from sb3_novelty.precision import resolve_precision
 from sb3_novelty.settings import check_settings, defaults, nearest
 
 # Gives the bonuses for one step's transitions and game rewards.
@@ -46,25 +48,23 @@ class VecNoveltyBonus(VecEnvWrapper):
     ) -> None:
         super().__init__(venv if isinstance(venv, VecEnv) else _as_vec_env(venv))
         self.method_name, self.method_class = find_method(method)
-        shared, own = defaults(BonusOptions), defaults(self.method_class)
-        for name in settings.keys() - {*shared, *own}:
-            hint = nearest(name, [*shared, *own]) if name != "encoder" else 'Add method="encoder".'
-            raise TypeError(f"VecNoveltyBonus has no setting {name!r} with method {self.method_name!r}. {hint}")
-        given = {name: settings.pop(name) for name in shared if name in settings}
-        self.options = BonusOptions(**check_settings("VecNoveltyBonus", BonusOptions, {"beta": beta, **given}))
-        self.method_settings = {**own, **check_settings("VecNoveltyBonus", self.method_class, settings)}
+        self.options, self.method_settings = resolve_settings(method, beta=beta, **settings)
         self.observation_view = ObservationView(self.venv)
         self.action_view = ActionView(self.action_space)
         self._seen: np.ndarray | None = None
         self._said_unarmed = False
 
-    def arm(self, payer: Payer) -> None:
-        """Pay bonuses for as long as the current ``learn()`` runs."""
-        self._payer, self._call = payer, LearnCall()
+    def task(self, model: BaseAlgorithm) -> Task:
+        """What the method is told, when it serves this algorithm."""
+        precision, actions = resolve_precision(self.options.precision, model.device), self.action_view
+        return Task(self.observation_view.shape, actions.size, actions.choices, model.device, precision, model.verbose > 0)
+
+    def arm(self, payer: Payer, for_as_long_as: Callable[[], bool]) -> None:
+        self._payer, self._still_armed = payer, for_as_long_as
         _armed.add(self)
 
     def _is_paying(self) -> bool:
-        return self in _armed and self._call.is_running()
+        return self in _armed and self._still_armed()
 
     def reset(self) -> VecEnvObs:
         obs = self.venv.reset()
@@ -95,6 +95,18 @@ class VecNoveltyBonus(VecEnvWrapper):
             info.update(game_reward=reward, novelty_bonus=bonus)
         paid = self.options.extrinsic_weight * rewards + bonuses
         return obs, paid.astype(np.result_type(rewards, np.float32)), dones, infos
+
+
+def resolve_settings(method: str | type[NoveltyMethod] = "dae", **settings: Any) -> tuple[BonusOptions, dict[str, Any]]:
+    """Check the wrapper's settings, and split them into the shared options and the method's own, with their defaults."""
+    method_name, method_class = find_method(method)
+    shared, own = defaults(BonusOptions), defaults(method_class)
+    for name in settings.keys() - {*shared, *own}:
+        hint = nearest(name, [*shared, *own]) if name != "encoder" else 'Add method="encoder".'
+        raise TypeError(f"VecNoveltyBonus has no setting {name!r} with method {method_name!r}. {hint}")
+    given = {name: settings.pop(name) for name in shared if name in settings}
+    options = BonusOptions(**check_settings("VecNoveltyBonus", BonusOptions, given))
+    return options, {**own, **check_settings("VecNoveltyBonus", method_class, settings)}
 
 
 def _as_vec_env(env: gym.Env) -> VecEnv:

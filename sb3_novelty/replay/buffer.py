@@ -10,7 +10,7 @@ from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
 from stable_baselines3.common.type_aliases import ReplayBufferSamples
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_novelty.memory import memory_limit
+from sb3_novelty.machine import memory_limit
 from sb3_novelty.replay.frame_store import FrameStore
 from sb3_novelty.saved_state import require_readable
 from sb3_novelty.settings import Count, Probability, checked

@@ -13,8 +13,8 @@ from sb3_novelty.hooks import running_callbacks, say
 from sb3_novelty.resume.carry_on import Refill, carry_on, get_progress, identity, require_same_parts
 from sb3_novelty.resume.checkpoint import FOLDER_NAME, Checkpoint
 from sb3_novelty.resume.signals import StopSignals
-from sb3_novelty.resume.zoo import resume_command, zoo_arguments
-from sb3_novelty.run_folder import find_run_folder, read_record, write_record
+from sb3_novelty.resume.zoo import resume_command
+from sb3_novelty.run_folder import find_run_folder, read_record, read_zoo_file, write_record
 from sb3_novelty.saved_state import LiveState, attach, attached
 from sb3_novelty.settings import Positive, checked
 
@@ -47,7 +47,7 @@ class ResumeCallback(BaseCallback):
         if folder is None:
             raise ValueError('This run writes no files, so name a folder for its checkpoint: ResumeCallback("runs/first")')
         self._folder, self._checkpoint = folder, Checkpoint(folder / FOLDER_NAME)
-        self._zoo = zoo_arguments(folder)
+        self._zoo = read_zoo_file(folder, "args.yml")
         # Asked now, because a signal may have killed subprocess envs by the time of the last save.
         self._identity = identity(self.model)
         self._replay: dict[str, Any] | None = None

@@ -1,20 +1,10 @@
-"""What a run that the zoo started can tell about its command."""
+"""The command that carries on a run that the zoo started."""
 
 import shlex
 import sys
 from pathlib import Path
 
-import yaml
-
 _RESUME_FLAGS = ("-i", "--trained-agent")
-
-
-def zoo_arguments(run_folder: Path) -> dict[str, str] | None:
-    """The zoo's command-line arguments, as text, or ``None`` outside the zoo."""
-    for path in run_folder.glob("*/args.yml"):
-        # The file is an OrderedDict with Python tags. BaseLoader reads its pairs and constructs nothing.
-        return dict(yaml.load(path.read_text(encoding="utf-8"), yaml.BaseLoader)[0])
-    return None
 
 
 def resume_command(checkpoint: Path) -> str:

@@ -32,7 +32,7 @@ class Autoencoder(RandomEncoder):
         epochs: Positive = 3.0,
         encoder_learning_rate: Positive = 1e-3,
         hidden_sizes: tuple[Count, ...] | None = None,
-        learning_rate: Positive = 2e-3,
+        learning_rate: Positive | None = None,
     ) -> None:
         super().__init__(task, hidden_sizes, learning_rate)
         self.dropout, self.epochs, self.encoder_learning_rate = dropout, epochs, encoder_learning_rate
@@ -41,7 +41,8 @@ class Autoencoder(RandomEncoder):
         if task.is_large:
             # Dropout's noise multiplies through eight layers. From full-sized weights, the denoising
             # autoencoder explains a third as much of Seaquest after a fit; the plain one needs them.
-            for weight in [*self.encoder.weights, *self.decoder.weights]:
+            # The first layer keeps its size, or the code would barely respond to pixels that training never saw lit.
+            for weight in [*self.encoder.weights[1:], *self.decoder.weights]:
                 weight.data *= (1 - dropout) ** 3
 
     def train_encoder(self, experience: Experience, sample: np.ndarray) -> dict[str, float]:
@@ -96,6 +97,6 @@ class DenoisingAutoencoder(Autoencoder):
         epochs: Positive = 3.0,
         encoder_learning_rate: Positive = 1e-3,
         hidden_sizes: tuple[Count, ...] | None = None,
-        learning_rate: Positive = 2e-3,
+        learning_rate: Positive | None = None,
     ) -> None:
         super().__init__(task, dropout, epochs, encoder_learning_rate, hidden_sizes, learning_rate)

@@ -15,10 +15,10 @@ class OwnEncoder(ForwardModelMethod):
     """
     :param encoder: Maps a batch of observations to codes; a frozen copy is used. Images arrive as
         (channels, height, width) in [0, 1], and anything else as a flat vector.
-    :param learning_rate: Adam's, for the forward model.
+    :param learning_rate: Adam's, for the forward model. ``None``: chosen from the size of the observations.
     """
 
-    def __init__(self, task: Task, encoder: nn.Module | None = None, learning_rate: Positive = 2e-3) -> None:
+    def __init__(self, task: Task, encoder: nn.Module | None = None, learning_rate: Positive | None = None) -> None:
         if not isinstance(encoder, nn.Module):
             raise TypeError(f'method="encoder" needs encoder=<a torch.nn.Module>, not {encoder!r}.')
         frozen = deepcopy(encoder).to(task.device).eval().requires_grad_(False)

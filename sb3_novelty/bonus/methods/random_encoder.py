@@ -26,12 +26,14 @@ class RandomEncoder(ForwardModelMethod):
     """
     :param hidden_sizes: The widths down to the bottleneck, which the decoder mirrors. The code is the decoder's
         last hidden layer but one. ``None``: chosen from the size of the observations.
-    :param learning_rate: Adam's, for the forward model.
+    :param learning_rate: Adam's, for the forward model. ``None``: chosen from the size of the observations.
     """
 
     background: th.Tensor
 
-    def __init__(self, task: Task, hidden_sizes: tuple[Count, ...] | None = None, learning_rate: Positive = 2e-3) -> None:
+    def __init__(
+        self, task: Task, hidden_sizes: tuple[Count, ...] | None = None, learning_rate: Positive | None = None
+    ) -> None:
         down = list(hidden_sizes or ((1000, 500, 250, 128) if task.is_large else (128, 64, 32)))
         if len(down) < 2:
             raise ValueError(f"hidden_sizes needs at least two widths, such as [128, 32], not {down}.")

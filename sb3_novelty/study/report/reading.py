@@ -1,0 +1,161 @@
+"""Read the zoo's run folders, whatever state they are in, and join those that are parts of one run."""
+
+import contextlib
+import csv
+import io
+import itertools
+import json
+import zipfile
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from sb3_novelty.bonus.log import CSV_NAME
+from sb3_novelty.run_folder import FORMAT_VERSION, read_json, read_record, read_zoo_file
+from sb3_novelty.saved_state import require_readable
+from sb3_novelty.study.games import EPOCH
+from sb3_novelty.study.usage import USAGE_NAME
+from sb3_novelty.study.zoo_config import ATARI_WRAPPER, parts, settings_of
+from sb3_novelty.study.zoo_folders import find_zoo_folders
+
+Content = TypeVar("Content")
+_FRAME_SKIP = 4
+
+
+@dataclass(eq=False)
+class Segment:
+    """One zoo folder. ``scores`` and ``bonus`` are indexed by step."""
+
+    folder: Path
+    args: dict[str, Any]
+    config: dict[str, Any]
+    record: dict[str, Any] = field(default_factory=dict)
+    usage: dict[str, Any] = field(default_factory=dict)
+    scores: pd.Series = field(default_factory=lambda: pd.Series(dtype=float))
+    bonus: pd.DataFrame = field(default_factory=pd.DataFrame)
+    parent: "Segment | None" = None
+    first_step: int = 0  # what to add to its own step count
+
+    def chain(self) -> list["Segment"]:
+        """The run up to here, oldest first."""
+        chain = [self]
+        while chain[0].parent is not None:
+            chain.insert(0, chain[0].parent)
+        return chain
+
+
+def read_segments(root: Path, problems: list[tuple[Path, str]]) -> list[Segment]:
+    """:param problems: Gets each file that cannot be used, and why."""
+
+    def attempt(path: Path, read: Callable[[Path], Content], otherwise: Content) -> Content:
+        try:
+            return read(path) if path.exists() else otherwise
+        except Exception as error:  # half a file fails in many ways, and none of them may stop the other runs
+            problems.append((path, f"left out, as it is damaged or being written ({type(error).__name__}: {error})"))
+            return otherwise
+
+    segments = []
+    for folder in find_zoo_folders(root):
+        if (segment := attempt(folder, _read_settings, None)) is not None:
+            segment.usage = attempt(folder / USAGE_NAME, read_json, {})
+            segment.scores = attempt(folder / "evaluations.npz", _read_scores, segment.scores)
+            segment.bonus = attempt(folder / CSV_NAME, _read_bonus, segment.bonus)
+            segments.append(segment)
+    _link(segments, lambda path: attempt(path, _steps_in_zip, None))
+    return segments
+
+
+def _read_settings(folder: Path) -> Segment:
+    args, config, record = read_zoo_file(folder, "args.yml"), read_zoo_file(folder, "config.yml"), read_record(folder)
+    # The zoo sorts both, and writes the arguments first.
+    if not args or not config or "wandb_tags" not in args:
+        raise ValueError("args.yml or config.yml is cut off")
+    require_readable("run", record.get("format_version", 0), FORMAT_VERSION)
+    return Segment(folder, args, config, record)
+
+
+def _read_scores(path: Path) -> pd.Series:
+    with np.load(path) as evaluations:
+        scores = pd.Series(evaluations["results"].mean(1), evaluations["timesteps"], float)
+    if not np.isfinite(scores).all():
+        raise ValueError("a score is not finite")
+    return scores
+
+
+def _read_bonus(path: Path) -> pd.DataFrame:
+    whole_lines = path.read_bytes().rpartition(b"\n")[0]
+    rows = pd.read_csv(io.BytesIO(whole_lines), index_col="step", dtype=float) if whole_lines else pd.DataFrame()
+    # Where the step falls back, the run was resumed in place, and the later rows stand.
+    steps = rows.index.to_numpy(float)
+    later_minimum = np.minimum.accumulate(np.append(steps, np.inf)[::-1])[::-1][1:]
+    return rows[steps < later_minimum]
+
+
+def _steps_in_zip(path: Path) -> int:
+    with zipfile.ZipFile(path) as archive:
+        return int(json.loads(archive.read("data"))["num_timesteps"])
+
+
+def _link(segments: list[Segment], steps_in_zip: Callable[[Path], int | None]) -> None:
+    """Find the folder that each ``-i`` came from. The path is as the user typed it, and the folders may have moved since."""
+    by_name: dict[str, list[Segment]] = {}
+    for segment in segments:
+        by_name.setdefault(segment.folder.name, []).append(segment)
+    for segment in segments:
+        loaded = Path(segment.args["trained_agent"] or "")
+        depth = next((depth for depth, part in reversed(list(enumerate(loaded.parts))) if part in by_name), None)
+        if depth is None:
+            continue
+        named = Path(*loaded.parts[: depth + 1])
+        candidates = [
+            other
+            for other in by_name[named.name]
+            if other.record.get("run_id") == segment.record.get("run_id")
+            and other.args["env"] == segment.args["env"]
+            and segment not in other.chain()
+        ]
+        parent = max(candidates, key=lambda other: _shared_tail(other.folder, named), default=None)
+        if parent is not None and "run_id" in segment.record:
+            segment.parent = parent
+        elif parent is not None and (steps := steps_in_zip(parent.folder.joinpath(*loaded.parts[depth + 1 :]))) is not None:
+            # Without ResumeCallback, the zoo counts from 0 again.
+            segment.parent, segment.first_step = parent, steps
+
+
+def _shared_tail(first: Path, second: Path) -> int:
+    return max(count for count in range(1, len(second.parts) + 1) if first.parts[-count:] == second.parts[-count:])
+
+
+def joined(chain: list[Segment], name: str) -> Any:
+    """The chain's ``scores`` or ``bonus`` on one step count. Where parts overlap, the later one stands."""
+    pieces: list[Any] = []
+    offset = 0
+    for segment in chain:
+        offset += segment.first_step
+        piece = getattr(segment, name)
+        if len(piece):
+            piece = piece.set_axis(piece.index.astype(int) + offset)
+            last_kept = offset if segment.first_step else piece.index[0] - 1
+            pieces = [*(earlier[earlier.index <= last_kept] for earlier in pieces), piece]
+    return pd.concat(pieces) if pieces else getattr(chain[0], name)
+
+
+def warm_up_scores(segment: Segment) -> list[float]:
+    """The whole games that ended before learning began. SB3 plays them uniformly at random, under the run's own protocol."""
+    if segment.args["trained_agent"] or not isinstance(warm_up := segment.config.get("learning_starts"), int | float):
+        return []
+    files = sorted(segment.folder.glob("*.monitor.csv"))
+    skip = 1 if settings_of(parts(segment.config, "env_wrapper"), ATARI_WRAPPER) is None else _FRAME_SKIP
+    scores = []
+    for path in files:
+        frames_left = min(warm_up, EPOCH) * skip / len(files)
+        with path.open(newline="", errors="replace") as file, contextlib.suppress(ValueError, csv.Error):
+            for score, frames, _ in (row[:3] for row in csv.reader(itertools.islice(file, 2, None))):
+                if (frames_left := frames_left - int(frames)) < 0:
+                    break
+                scores.append(float(score))
+    return scores

@@ -1,0 +1,158 @@
+"""Whole runs, each named by its agent and its protocol, so that only like is pooled with like."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import pandas as pd
+
+from sb3_novelty.run_folder import read_json
+from sb3_novelty.study.games import EPOCH, SUFFIX
+from sb3_novelty.study.report.reading import Segment, joined, read_segments, warm_up_scores
+from sb3_novelty.study.sweep.run import SETTINGS_NAME
+from sb3_novelty.study.zoo_config import ATARI_WRAPPER, BONUS, differing, flatten, parts, settings_of
+
+Key = TypeVar("Key", bound=Hashable)
+LAST_EPOCHS = 10
+# These change neither what is learnt nor how it is scored. The wrappers of the env are the protocol's.
+_NOT_THE_AGENT = re.compile(r"n_timesteps|env_wrapper|env_kwargs|callback\..*(Resume|Usage|Novelty)Callback|.*\.precision$")
+
+
+@dataclass(eq=False)
+class Result:
+    folder: Path
+    agent: str
+    settings: dict[str, Any]
+    protocol: str
+    game: str
+    seed: int
+    steps: int
+    finished: bool
+    has_bonus: bool
+    scores: pd.Series
+    bonus: pd.DataFrame
+    random_scores: list[float]
+    seconds: float | None
+    peak_bytes: int | None
+
+    @property
+    def scored_steps(self) -> int:
+        return int(self.scores.index[-1]) if len(self.scores) else 0
+
+    def final_score(self, horizon: int) -> float:
+        """The mean of the evaluations in the last epochs up to that step."""
+        return float(self.scores.loc[horizon - LAST_EPOCHS * EPOCH + 1 : horizon].mean())
+
+
+def group(results: Iterable[Result], key: Callable[[Result], Key]) -> dict[Key, list[Result]]:
+    groups = defaultdict(list)
+    for result in results:
+        groups[key(result)].append(result)
+    return dict(groups)
+
+
+def comparable(results: list[Result]) -> tuple[list[Result], int]:
+    """The runs to pool, and the step to cut them at: the shortest finished run's last evaluation, or else the shortest's."""
+    scored = [result for result in results if result.scored_steps]
+    horizon = min((result.scored_steps for result in [result for result in scored if result.finished] or scored), default=0)
+    return [result for result in scored if result.scored_steps >= horizon], horizon
+
+
+def read_results(root: Path, problems: list[tuple[Path, str]]) -> list[Result]:
+    segments = read_segments(root, problems)
+    continued = {segment.parent for segment in segments}
+    results = []
+    for segment in segments:
+        try:
+            results += [] if segment in continued else [_result(segment.chain(), problems)]
+        except (ValueError, KeyError, TypeError) as error:
+            problems.append((segment.folder, f"left out, as its settings are damaged ({type(error).__name__}: {error})"))
+    _tell_agents_apart(results)
+    kept = []
+    for twins in group(results, lambda result: (result.game, result.protocol, result.agent, result.seed)).values():
+        *others, longest = sorted(twins, key=lambda result: (result.scored_steps, result.steps))
+        kept.append(longest)
+        problems += [
+            (other.folder, f"left out, as {longest.folder.name} has the same settings and seed, and is no shorter")
+            for other in others
+            if other.scored_steps
+        ]
+    return sorted(kept, key=lambda result: (result.game, result.protocol, result.has_bonus, result.agent, result.seed))
+
+
+def _result(chain: list[Segment], problems: list[tuple[Path, str]]) -> Result:
+    last = chain[-1]
+    scores, bonus = joined(chain, "scores"), joined(chain, "bonus")
+    offset = sum(segment.first_step for segment in chain)
+    total = offset + int(last.args["n_timesteps"] if last.args["n_timesteps"] > 0 else last.config["n_timesteps"])
+    # A resume that died before it began has no record of its own.
+    progress: dict[str, Any] = next(
+        (segment.record["progress"] for segment in chain[::-1] if "progress" in segment.record), {}
+    )
+    seen = [offset + progress.get("steps", 0), last.usage.get("steps", 0), *scores.index[-1:], *bonus.index[-1:]]
+    # The zoo writes its final zip after Ctrl-C too, so for a stock run only the evaluations can tell.
+    finished = progress["finished"] if progress else len(scores) > 0 and max(seen) + last.args["eval_freq"] > total
+    settings = {path: value for path, value in flatten(last.config).items() if not _NOT_THE_AGENT.match(path)}
+    settings.update(algo=last.args["algo"], precision=last.record.get("precision", "float32"))
+    if chain[0].args["trained_agent"] and "parent" not in chain[0].record:
+        settings["started_from"] = chain[0].args["trained_agent"]
+        problems.append((chain[0].folder, "counted from its own start, as the run that it continues is not known"))
+    usages = [segment.usage for segment in chain if segment.usage]
+    return Result(
+        folder=last.folder,
+        agent=_agent_name(last),
+        settings=settings,
+        protocol=_protocol(last),
+        game=last.args["env"].removesuffix(SUFFIX),
+        seed=chain[0].args["seed"],
+        steps=int(total if finished else max(seen)),
+        finished=finished,
+        has_bonus=settings_of(parts(last.config, "vec_env_wrapper"), BONUS) is not None,
+        scores=scores,
+        bonus=bonus,
+        random_scores=warm_up_scores(chain[0]),
+        seconds=sum(usage["seconds"] for usage in usages) or None,
+        peak_bytes=max((usage["peak_bytes"] for usage in usages), default=None),
+    )
+
+
+def _agent_name(segment: Segment) -> str:
+    if claim := read_json(segment.folder.parent.parent / SETTINGS_NAME):
+        return claim["agent"]
+    if not segment.args["conf_file"]:
+        return f"stock {segment.args['algo']}"
+    file_name = Path(segment.args["conf_file"]).name
+    return re.sub(r"^(sb3_novelty\.hyperparams\.)?(dqn_)?|\.(ya?ml|py)$", "", file_name)
+
+
+def _protocol(segment: Segment) -> str:
+    """All that decides what a score means, in words."""
+    args, config = segment.args, segment.config
+    wrappers = parts(config, "env_wrapper")
+    words = [
+        name.rpartition(".")[2] + "".join(f", {key} {value}" for key, value in sorted(settings.items()))
+        for name, settings in wrappers
+    ]
+    for label, settings in [("env", args["env_kwargs"] or config.get("env_kwargs")), ("eval env", args["eval_env_kwargs"])]:
+        words += [f"{label} {key} {value}" for key, value in sorted((settings or {}).items())]
+    if args["eval_freq"] <= 0:
+        return "; ".join([*words, "no evaluations"])
+    words.append(f"{args['eval_episodes']} games every {args['eval_freq']:,} steps")
+    if (schedule := settings_of(parts(config, "callback"), "NatureScheduleCallback")) is not None:
+        words.append(f"epsilon {schedule.get('eval_epsilon', 0.05)}")
+    elif "dqn" in args["algo"] and settings_of(wrappers, ATARI_WRAPPER) is not None:
+        words.append("the training epsilon")
+    return "; ".join(words)
+
+
+def _tell_agents_apart(results: list[Result]) -> None:
+    """Where one name covers several settings on one game, add the differences to it."""
+    for namesakes in group(results, lambda result: result.agent).values():
+        rivals = group(namesakes, lambda result: (result.game, result.protocol)).values()
+        paths = sorted({path for runs in rivals for path in differing([run.settings for run in runs])})
+        for result in namesakes:
+            values = [f"{path.rpartition('.')[2]}={result.settings[path]}" for path in paths if path in result.settings]
+            result.agent += f" ({', '.join(values)})" if values else ""

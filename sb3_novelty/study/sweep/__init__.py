@@ -1,0 +1,1 @@
+"""Train many runs with the zoo, on this machine or on a Slurm cluster."""

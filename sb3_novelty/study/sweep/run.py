@@ -1,0 +1,149 @@
+"""One run of a sweep: its folder, its state, and the zoo process that trains it."""
+
+import fcntl
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+import yaml
+
+from sb3_novelty.resume.checkpoint import FOLDER_NAME, Checkpoint
+from sb3_novelty.run_folder import read_json, read_record
+from sb3_novelty.study.games import SUFFIX
+from sb3_novelty.study.usage import USAGE_NAME, UsageCallback
+
+SETTINGS_NAME = "sweep_run.json"
+LOG_NAME = "train.log"
+FAILED_NAME = "failed"
+
+_PROCESS_BYTES = 1_300_000_000  # at its peak, while the autoencoder is fitted or a checkpoint is written
+_COMPRESSED_FRAME_BYTES = 1_200  # above the busiest game that we measured
+_STACK_BYTES = 4 * 84 * 84
+
+
+class BusyError(Exception):
+    """Another process holds the run."""
+
+
+@dataclass(frozen=True)
+class Run:
+    """The zoo's log folder for one agent, game and seed. Each start or resume adds a numbered zoo folder to it.
+
+    :param settings: All that decides what is learnt and how it is scored.
+    """
+
+    folder: Path
+    agent: str
+    game: str
+    seed: int
+    steps: int
+    settings: dict[str, Any]
+    device: str
+    keep_replay: bool
+
+    def __str__(self) -> str:
+        return f"{self.agent}, {self.game}, seed {self.seed}"
+
+    def attempts(self) -> list[Path]:
+        """The zoo's folders, newest first."""
+        folders = [path for path in self.folder.glob(f"*/{self.game}{SUFFIX}_*") if re.search(r"_\d+$", path.name)]
+        return sorted(folders, key=lambda path: -int(path.name.rpartition("_")[2]))
+
+    def checkpoint(self) -> Checkpoint | None:
+        checkpoints = (Checkpoint(attempt / FOLDER_NAME) for attempt in self.attempts())
+        return next((checkpoint for checkpoint in checkpoints if checkpoint.zip.exists()), None)
+
+    def saved_steps(self) -> int:
+        return max((read_record(attempt).get("progress", {}).get("steps", 0) for attempt in self.attempts()), default=0)
+
+    def live_steps(self) -> int:
+        usage = read_json(attempts[0] / USAGE_NAME) if (attempts := self.attempts()) else {}
+        return usage.get("steps") or self.saved_steps()
+
+    def is_finished(self) -> bool:
+        return self.saved_steps() >= self.steps
+
+    def memory(self) -> int:
+        """An estimate from above, in bytes."""
+        config = self.settings["config"]
+        if "FrameReplayBuffer" in str(config.get("replay_buffer_class")):
+            each = _COMPRESSED_FRAME_BYTES
+        else:
+            # Twice, for the copy that pickling makes.
+            each = 2 * _STACK_BYTES * (1 if config.get("optimize_memory_usage") else 2)
+        off_policy = "dqn" in self.settings["algo"]
+        stored = config.get("buffer_size", 10**6) if off_policy else 2 * config.get("n_steps", 2048) * config.get("n_envs", 1)
+        return _PROCESS_BYTES + each * (min(stored, self.steps) if each == _COMPRESSED_FRAME_BYTES else stored)
+
+    def lock(self) -> IO[str]:
+        """Held until every process that has the file has closed it, however they end."""
+        file = (self.folder / "lock").open("a")
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            file.close()
+            raise BusyError("another sweep is training it") from None
+        return file
+
+    def start(self, lock: IO[str], threads: int) -> "subprocess.Popen[bytes]":
+        """Start the zoo, from the newest checkpoint if there is one. It shares the lock, in case the sweep dies first."""
+        settings, config_file = self.settings, self.folder / "zoo.yml"
+        config = {**settings["config"], "n_timesteps": self.steps}
+        config["callback"] = [*config["callback"], f"{UsageCallback.__module__}.{UsageCallback.__name__}"]
+        config_file.write_text(yaml.safe_dump({"atari": config}), encoding="utf-8")
+        checkpoint = self.checkpoint()
+        options = {
+            "algo": settings["algo"],
+            "env": self.game + SUFFIX,
+            "conf-file": config_file,
+            "log-folder": self.folder,
+            "seed": self.seed,
+            "eval-freq": settings["eval_every"],
+            "eval-episodes": settings["eval_games"],
+            "num-threads": threads,
+            "device": self.device,
+            "log-interval": 200,
+            **({"trained-agent": checkpoint.zip} if checkpoint else {}),
+        }
+        command = [sys.executable, "-u", "-m", "rl_zoo3.train", *(f"--{name}={value}" for name, value in options.items())]
+        if expressions := settings["hyperparams"]:
+            command += ["--hyperparams", *(f"{name}:{expression}" for name, expression in expressions.items())]
+        with (self.folder / LOG_NAME).open("ab") as log:
+            return subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env={**os.environ, "OMP_NUM_THREADS": str(threads)},
+                pass_fds=[lock.fileno()],
+                # Stopping is the sweep's to pass on. Slurm's warning goes to every process, and would kill this one unsaved.
+                start_new_session=True,
+                preexec_fn=lambda: signal.signal(signal.SIGUSR2, signal.SIG_IGN),
+            )
+
+    def conclude(self, exit_status: int = 0) -> None:
+        """Call this with the lock held, when no zoo process is left."""
+        if exit_status == 1 and not self.saved_steps():
+            (self.folder / FAILED_NAME).touch()
+        if not self.is_finished() or (checkpoint := self.checkpoint()) is None:
+            return
+        final = checkpoint.folder.parent / f"{self.game}{SUFFIX}.zip"
+        if not zipfile.is_zipfile(final):
+            # The zoo was killed after the last checkpoint, and before its own last save.
+            shutil.copyfile(checkpoint.zip, final)
+        if not self.keep_replay:
+            checkpoint.remove()
+
+    def failure(self) -> str:
+        """Why the run is not finished, as far as its log tells."""
+        log = self.folder / LOG_NAME
+        last_start = log.read_text(errors="replace").rpartition("Seed: ")[2] if log.exists() else ""
+        errors = re.findall(r"^(?:[\w.]*(?:Error|Exception)\b|sb3-novelty: Could not).*", last_start, re.MULTILINE)
+        return f"{errors[-1] if errors else 'it was stopped or killed'} (see {log})"

@@ -1,0 +1,1 @@
+"""Show what a trained agent does and sees."""

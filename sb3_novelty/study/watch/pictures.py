@@ -1,0 +1,72 @@
+"""Stills: the first layer's filters, their responses, and the most novel moments."""
+
+from pathlib import Path
+
+import numpy as np
+import torch as th
+from matplotlib.figure import Figure
+from torch import nn
+
+from sb3_novelty.study.watch.player import Moment, Player
+
+_MOMENTS = 6
+# Steps closer than this are one event, such as one death.
+_APART = 45
+
+
+class MostNovel:
+    """The best-paid moments so far, one for each event."""
+
+    def __init__(self) -> None:
+        self.moments: list[Moment] = []
+
+    def consider(self, moment: Moment) -> None:
+        if moment.bonus is None:
+            return
+        nearby = [other for other in self.moments if moment.step - other.step < _APART]
+        if all(moment.bonus > (other.bonus or 0) for other in nearby):
+            kept = [other for other in self.moments if moment.step - other.step >= _APART]
+            self.moments = sorted([*kept, moment], key=lambda other: -(other.bonus or 0))[:_MOMENTS]
+
+
+def _grid(title: str, rows: int, columns: int, cell: tuple[float, float]) -> tuple[Figure, np.ndarray]:
+    figure = Figure(figsize=(max(columns * cell[0], 6), rows * cell[1] + 0.5), layout="constrained")
+    figure.suptitle(title, fontsize=11)
+    grid = figure.subplots(rows, columns, squeeze=False)
+    for axes in grid.flat:
+        axes.set_axis_off()
+    return figure, grid
+
+
+def save_first_layer(player: Player, moment: Moment, folder: Path) -> None:
+    layer = next(module for module in player.model.policy.modules() if isinstance(module, nn.Conv2d))
+    with th.no_grad():
+        filters, responses = layer.weight.detach().numpy(), layer(th.from_numpy(moment.stack) / 255).relu().numpy()
+
+    title = "The first layer's filters, each over its frames from the oldest to the newest. Red is positive."
+    figure, grid = _grid(title, -(-len(filters) // 4), 4, (2.4, 0.7))
+    for weights, axes in zip(filters, grid.flat, strict=False):
+        strip = np.hstack([*np.pad(weights, ((0, 0), (0, 0), (0, 1)), constant_values=np.nan)])
+        axes.imshow(strip, cmap="RdBu_r", vmin=-np.abs(filters).max(), vmax=np.abs(filters).max())
+    figure.savefig(folder / "filters.png")
+
+    title = f"The frames at step {moment.step:,}, and each filter's response to them. Brighter is more active."
+    figure, grid = _grid(title, 1 - (-len(responses) // 8), 8, (1.2, 1.2))
+    for picture, axes in [*zip(moment.stack, grid[0], strict=False), *zip(responses, grid[1:].flat, strict=False)]:
+        axes.imshow(picture, cmap="gray", vmin=0, vmax=picture.max() or 1)
+    figure.savefig(folder / "responses.png")
+
+
+def save_most_novel(player: Player, moments: list[Moment], path: Path) -> None:
+    figure, grid = _grid("The most novel moments", 4, len(moments), (1.8, 1.9))
+    for moment, column in zip(moments, grid.T, strict=True):
+        assert moment.transition is not None
+        before, _, after = moment.transition
+        column[0].imshow(moment.screen)
+        column[0].set_title(f"step {moment.step:,}: {moment.bonus:.2g}", fontsize=9)
+        pictures = {"before": before, "after": after, "reconstructed": player.reconstruction(after)}
+        for (title, frames), axes in zip(pictures.items(), column[1:], strict=True):
+            if frames is not None:
+                axes.imshow(frames[0, -1], cmap="gray", vmin=0, vmax=255)
+                axes.set_title(title, fontsize=9)
+    figure.savefig(path)

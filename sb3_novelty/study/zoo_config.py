@@ -1,0 +1,46 @@
+"""The wrappers and callbacks of a zoo config."""
+
+from typing import Any
+
+Parts = list[tuple[str, dict[str, Any]]]
+
+BONUS = "VecNoveltyBonus"
+ATARI_WRAPPER = "AtariWrapper"  # SB3's, and ours
+
+
+def parts(config: dict[str, Any], key: str) -> Parts:
+    """The class names and settings under ``key``, where the zoo takes a name, a one-item dict, or a list of either."""
+    listed = config.get(key) or []
+    found = []
+    for item in listed if isinstance(listed, list) else [listed]:
+        if isinstance(item, dict) and len(item) != 1:
+            raise ValueError(f"Under {key}, indent the settings further than the name of their class: {item}")
+        name, settings = next(iter(item.items())) if isinstance(item, dict) else (item, None)
+        found.append((str(name), dict(settings or {})))
+    return found
+
+
+def settings_of(listed: Parts, class_name: str) -> dict[str, Any] | None:
+    """The settings of the first part whose name ends so, or ``None`` if there is no such part."""
+    return next((settings for name, settings in listed if name.endswith(class_name)), None)
+
+
+def as_config(listed: Parts) -> list[Any]:
+    return [{name: settings} if settings else name for name, settings in listed]
+
+
+def flatten(settings: Any, path: str = "") -> dict[str, Any]:
+    """Each value by its dotted path, so that two configs can be compared."""
+    if isinstance(settings, dict) and settings:
+        children = [(f"{path}.{name}" if path else str(name), value) for name, value in settings.items()]
+    elif isinstance(settings, list) and any(isinstance(item, dict | str) for item in settings):
+        children = [(f"{path}.{name}", value) for name, own in parts({path: settings}, path) for value in (True, own) if value]
+    else:
+        return {path: settings}
+    return {name: leaf for child_path, child in children for name, leaf in flatten(child, child_path).items()}
+
+
+def differing(configs: list[dict[str, Any]]) -> list[str]:
+    """The paths at which flattened configs do not all agree."""
+    paths = sorted({path for config in configs for path in config})
+    return [path for path in paths if any(config.get(path) != configs[0].get(path) for config in configs)]

@@ -1,0 +1,162 @@
+"""``sb3-novelty report``, on real runs of the zoo and on folders written as it writes them."""
+
+import csv
+import re
+from collections import OrderedDict
+
+import numpy as np
+import pytest
+import yaml
+from scipy import stats
+from support import ROOT, zoo_train
+
+from sb3_novelty.run_folder import write_json
+from sb3_novelty.study import cli
+from sb3_novelty.study.report import tables
+from sb3_novelty.study.report.results import read_results
+from sb3_novelty.study.report.statistics import chance_of_beating, interquartile_mean
+
+EPOCH = 50_000
+
+
+def fake_run(root, scores, agent="nature", game="Seaquest", seed=0, total=None, config=(), **args):
+    env = f"{game}NoFrameskip-v4"
+    folder = root / "dqn" / f"{env}_{len(list(root.glob('dqn/*'))) + 1}"
+    (folder / env).mkdir(parents=True)
+    preset = yaml.safe_load((ROOT / "hyperparams" / f"dqn_{'nature' if agent == 'nature' else 'dae'}.yml").read_text())
+    steps = EPOCH * len(scores)
+    given = {"algo": "dqn", "env": env, "conf_file": f"{agent}.yml", "seed": seed, "n_timesteps": total or steps}
+    usual = {"eval_freq": EPOCH, "eval_episodes": 2, "trained_agent": "", "env_kwargs": None, "eval_env_kwargs": None}
+    files = {"args": {**given, **usual, **args, "wandb_tags": []}, "config": {**preset["atari"], **dict(config)}}
+    for name, content in files.items():
+        (folder / env / f"{name}.yml").write_text(yaml.dump(OrderedDict(content)))
+    results = np.add.outer(scores, [-1.0, 1.0])
+    np.savez(folder / "evaluations.npz", timesteps=EPOCH * np.arange(1, len(scores) + 1), results=results)
+    progress = {"steps": steps, "total": total or steps, "finished": total is None}
+    write_json(folder / "sb3_novelty.json", {"format_version": 1, "run_id": folder.name, "progress": progress})
+    return folder
+
+
+def own_rows(root, with_bonus=False):
+    return [
+        row for row in tables.score_rows(read_results(root, []), with_bonus) if row["seeds"] and row["source"] == "measured"
+    ]
+
+
+def test_the_tables_figures_are_those_worked_by_hand(tmp_path):
+    fake_run(tmp_path, np.arange(20))
+    fake_run(tmp_path, 2 * np.arange(20), seed=1)
+    fake_run(tmp_path, [1000, 1000], seed=2, total=20 * EPOCH)
+    (row,) = own_rows(tmp_path)
+    expected = {"last_10_epochs": 21.75, "deviation_over_seeds": 14.5 / 2**0.5, "average": 14.25, "best": 28.5, "seeds": 2}
+    assert {name: row[name] for name in expected} == pytest.approx(expected)
+    assert row["deviation"] == pytest.approx(1.5 * np.arange(20).std()) and row["note"] == "1 of 3 seeds not yet this far"
+
+
+def test_protocols_settings_and_repeated_seeds_are_never_pooled(tmp_path):
+    sticky = {"env_wrapper": [{"sb3_novelty.NatureAtariWrapper": {"action_repeat_probability": 0.25}}]}
+    fake_run(tmp_path, [1] * 12)
+    fake_run(tmp_path, [9] * 3)
+    fake_run(tmp_path, [2] * 12, seed=1, config=sticky)
+    fake_run(tmp_path, [3] * 12, seed=2, eval_episodes=5)
+    fake_run(tmp_path, [4] * 11, seed=3, config={"gamma": 0.5})
+    rows = {row["average"]: row for row in own_rows(tmp_path)}
+    assert sorted(rows) == [1, 2, 3, 4] and len({row["protocol"] for row in rows.values()}) == 3
+    assert (rows[4]["agent"], rows[4]["note"]) == ("nature (gamma=0.5)", "shorter than others")
+    _, chances = tables.aggregate_rows(read_results(tmp_path, []))
+    assert [(row["steps"], row["low"]) for row in chances] == [("550,000", None)]
+
+
+def test_scores_are_normalised_between_random_and_human(tmp_path):
+    for seed in range(3):
+        fake_run(tmp_path, [30.5], game="Breakout", seed=seed)
+        fake_run(tmp_path, [1.7], "dae", game="Breakout", seed=seed)
+        fake_run(tmp_path, [0], seed=seed)  # not a game of both
+    means, (chance,) = tables.aggregate_rows(read_results(tmp_path, []))
+    assert {row["agent"]: (round(row["value"], 9), round(row["low"], 9), row["games"]) for row in means} == {
+        "nature": (1, 1, "Breakout"),
+        "dae": (0, 0, "Breakout"),
+    }
+    assert (chance["agent"], chance["beats"], chance["value"]) == ("dae", "nature", 0)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_statistics_agree_with_their_definitions(seed):
+    rng = np.random.default_rng(seed)
+    ours, theirs = ([rng.integers(5, size=size).astype(float) for size in sizes] for sizes in [(3, 4, 5), (6, 3, 3)])
+    assert interquartile_mean(ours).value == pytest.approx(np.sort(np.concatenate(ours))[3:9].mean())
+    by_game = [stats.mannwhitneyu(a, b).statistic / len(a) / len(b) for a, b in zip(ours, theirs, strict=True)]
+    value, low, high = chance_of_beating(ours, theirs)
+    assert value == pytest.approx(np.mean(by_game)) and low < value < high
+
+
+def test_seeds_are_drawn_within_each_game():
+    assert interquartile_mean([np.zeros(4), np.ones(4)]) == (0.5, 0.5, 0.5)
+    assert interquartile_mean([np.zeros(4), np.ones(2)])[1:] == (None, None)
+
+
+@pytest.mark.parametrize(
+    "name", ["evaluations.npz", "novelty.csv", "sb3_novelty.json", "*/args.yml", "*/config.yml", "0.*.csv"]
+)
+def test_a_file_cut_off_anywhere_spares_the_other_runs(tmp_path, name):
+    fake_run(tmp_path, [5, 5])
+    folder = fake_run(tmp_path, [7, 7], "dae")
+    (folder / "novelty.csv").write_text("step,bonus_mean\n100,0.125\n200,0.125\n")
+    (folder / "0.monitor.csv").write_text("#{}\nr,l,t\n20.0,1000,1.5\n20.0,1000,2.5\n")
+    (path,) = folder.glob(name)
+    whole = path.read_bytes()
+    for length in range(0, len(whole), max(len(whole) // 40, 1)):
+        path.write_bytes(whole[:length])
+        sound, *others = read_results(tmp_path, [])
+        assert list(sound.scores) == [5, 5]
+        for run in others:
+            assert (
+                set(run.scores) <= {7} and set(run.bonus.get("bonus_mean", [])) <= {0.125} and set(run.random_scores) <= {20}
+            )
+
+
+def test_the_random_player_is_the_games_that_ended_in_the_warm_up(tmp_path):
+    folder = fake_run(tmp_path, [500])
+    for env in range(4):
+        (folder / f"{env}.monitor.csv").write_text("#{}\nr,l,t\n20,25000,1\n60,25000,2\n900,4,3\n")
+    (row,) = [row for row in tables.score_rows(read_results(tmp_path, []), False) if "warm-up" in (row["note"] or "")]
+    assert (row["average"], row["deviation"], row["note"]) == (40, 20, "8 single games of the warm-up")
+
+
+def test_the_page_stands_alone_and_names_stay_text(tmp_path):
+    name = "=1+1<img src=x onerror=alert(1)>$_^$"
+    (fake_run(tmp_path, [1, 2], name) / "novelty.csv").write_text("step,bonus_mean\n100,0.1\n")
+    (fake_run(tmp_path, [-3, -2]) / "evaluations.npz").write_text("damaged")
+    assert cli.main(["report", str(tmp_path)]) == 0
+    page = (tmp_path / "report" / "index.html").read_text()
+    assert "<img src=x" not in page and "&lt;img src=x" in page and "too few seeds" in page and "evaluations.npz" in page
+    assert {source[:22] for source in re.findall(r' src="([^"]*)', page)} == {"data:image/png;base64,"}
+    assert all((tmp_path / "report" / link).exists() for link in re.findall(r'<a href="([^"]*)', page))
+    with (tmp_path / "report" / "with_bonus.csv").open() as file:
+        assert next(csv.DictReader(file))["agent"] == f"'{name}"
+
+
+def test_missing_and_empty_folders_get_one_line(tmp_path, capsys):
+    (tmp_path / "sweep").mkdir()
+    assert cli.main(["report", str(tmp_path / "swep" / "deeper")]) == cli.main(["report", str(tmp_path / "sweep")]) == 2
+    missing, empty = capsys.readouterr().err.splitlines()
+    assert "swep does not exist. Did you mean 'sweep'?" in missing and "holds no run" in empty
+
+
+@pytest.mark.parametrize("ours", [True, False])
+def test_real_resumed_runs_are_joined_after_their_folder_has_moved(tmp_path, ours):
+    config = yaml.safe_load((ROOT / "tests" / "cartpole_dae.yml").read_text())
+    if not ours:
+        config["default"] = {"policy": "MlpPolicy", "n_timesteps": 1}
+    (tmp_path / "config.yml").write_text(yaml.safe_dump(config))
+    words = tmp_path / "logs", "--eval-freq", 200, "--eval-episodes", 1
+    settings = {"preset": tmp_path / "config.yml", "env": "CartPole-v1"}
+    first = zoo_train(*words, steps=500, **settings)
+    loaded = first / ("resume/model.zip" if ours else "CartPole-v1.zip")
+    zoo_train(*words, "-i", loaded, steps=900 if ours else 400, **settings)
+
+    problems = []
+    (run,) = read_results((tmp_path / "logs").rename(tmp_path / "moved"), problems)
+    assert list(run.scores.index) == ([200, 400, 600, 800] if ours else [200, 400, 700, 900])
+    assert (run.steps, run.finished, run.has_bonus, problems) == (900, True, ours, []) and len(run.random_scores) > 2
+    assert not ours or (run.bonus.index[0] < 500 < run.bonus.index[-1] and run.bonus.index.is_monotonic_increasing)

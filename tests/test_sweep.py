@@ -1,0 +1,203 @@
+"""``sb3-novelty sweep``: its plan, and real runs of the zoo."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+import yaml
+from support import ROOT
+
+from sb3_novelty.run_folder import read_record, read_zoo_file
+from sb3_novelty.study import cli
+from sb3_novelty.study.games import find_game
+from sb3_novelty.study.sweep import local
+from sb3_novelty.study.sweep.plan import claim, plan
+
+TINY = ["--games", "breakout", "--eval-every", "200", "--eval-games", "1", "--hyperparams", "learning_starts:160"]
+
+
+def planned(out, *words):
+    return plan(cli.parse(["sweep", "--out", str(out), *map(str, words)]))
+
+
+def record_progress(run, steps, checkpoint=False):
+    folder = run.folder / "dqn" / f"{run.game}NoFrameskip-v4_1"
+    (folder / "resume").mkdir(parents=True)
+    (folder / "sb3_novelty.json").write_text(json.dumps({"progress": {"steps": steps}}))
+    if checkpoint:
+        (folder / "resume" / "model.zip").touch()
+
+
+@pytest.mark.parametrize(
+    "typed, game",
+    [
+        ("Q*bert", "Qbert"),
+        ("qbert", "Qbert"),
+        ("ms_pacman", "MsPacman"),
+        ("Ms. Pac-Man", "MsPacman"),
+        ("Montezuma's Revenge", "MontezumaRevenge"),
+        (" river raid", "Riverraid"),
+        ("ALE/Seaquest-v5", "Seaquest"),
+        ("PongNoFrameskip-v4", "Pong"),
+    ],
+)
+def test_games_are_found_as_people_type_them(typed, game):
+    assert find_game(typed) == game
+
+
+def test_the_default_is_the_reports_study(tmp_path):
+    runs = planned(tmp_path, "--seeds", 0, 1, 0)
+    assert len(runs) == 36 and [run.seed for run in runs] == [0] * 18 + [1] * 18
+    assert {run.game for run in runs} == {"Bowling", "Breakout", "Enduro", "Freeway", "Qbert", "Seaquest"}
+    assert {(run.steps, run.settings["eval_every"], run.settings["eval_games"]) for run in runs} == {(5 * 10**6, 50_000, 10)}
+
+
+def test_a_grid_multiplies_only_the_agents_with_a_bonus(tmp_path):
+    grid = "--set", "beta=0.01,5e-2", "hidden_sizes=[64,32],[32,16]"
+    runs = planned(tmp_path, "--games", "pong", "--agents", "nature", "DAE", *grid)
+    bonuses = [run.settings["config"]["vec_env_wrapper"][0]["sb3_novelty.VecNoveltyBonus"] for run in runs[1:]]
+    assert runs[0].agent == "nature" and len({run.folder for run in runs}) == 5
+    assert [(bonus["beta"], bonus["hidden_sizes"][0], bonus["scale"]) for bonus in bonuses] == [
+        (beta, width, "max") for beta in (0.01, 0.05) for width in (64, 32)
+    ]
+
+
+@pytest.mark.parametrize(
+    "retype",
+    [
+        lambda text: ("\ufeff" + text.replace("\n", "\r\n\r\n")).encode(),
+        lambda text: text.encode("utf-16"),
+        lambda text: text.replace("atari:", "Atari:").replace("gamma", "Gamma").encode(),
+        lambda text: text.replace("1000000", "1e6").replace("!!float ", "").replace("0.05", "5e-2").encode(),
+    ],
+)
+def test_a_retyped_file_gives_the_presets_run(tmp_path, retype):
+    (tmp_path / "mine.yml").write_bytes(retype((ROOT / "hyperparams" / "dqn_dae.yml").read_text()))
+    preset, mine = planned(tmp_path, "--games", "pong", "--agents", "dae", tmp_path / "mine.yml")
+    assert json.dumps(mine.settings) == json.dumps(preset.settings) and mine.agent == "mine"
+
+
+@pytest.mark.parametrize(
+    "words, message",
+    [
+        (["--games", "seaqest"], "Did you mean 'Seaquest'?"),
+        (["--agents", "natur"], "Did you mean 'nature'?"),
+        (["--agents", str(ROOT / "hyperparams" / "dqn_dea.yml")], "dqn_dae.yml'?"),
+        (["--agents", str(ROOT / "LICENSE")], "LICENSE is not"),
+        (["--set", "bta=1"], "Did you mean 'beta'?"),
+        (["--set", "beta=-1"], "0 or more"),
+        (["--set", "beta"], "such as beta=0.01,0.05"),
+        (["--agents", "nature", "--set", "beta=1"], "none of these agents has one"),
+        (["--hyperparams", "learning_start:5"], "Did you mean 'learning_starts'?"),
+        (["--hyperparams", "learning_starts=5"], "learning_starts:5000"),
+        (["--hyperparams", "callback:[]"], "sets callback itself"),
+        (["--sticky", "0,25"], "from 0 up to"),
+        (["--steps", "0.5"], "whole number"),
+        (["--precision", "float16"], "Did you mean 'bfloat16'?"),
+        (["--agents", "ppo_dae", "--precision", "bfloat16"], "float32 only"),
+        (["--stickey", "0.25"], "Did you mean '--sticky'?"),
+        (["--gpus", "1"], "Add --slurm"),
+        (["--time", "2h"], "12:00:00"),
+        (["--hyperparams", "buffer_size:1e12", "--steps", "1e12"], "buffer_size:100000"),
+    ],
+)
+def test_a_wrong_word_gets_one_line_and_nothing_is_written(tmp_path, capsys, monkeypatch, words, message):
+    monkeypatch.setattr(local.LocalPool, "advance", lambda _: pytest.fail("it began to train"))
+    assert cli.main(["sweep", "--out", str(tmp_path / "out"), *words]) == 2
+    error = capsys.readouterr().err
+    assert message in error and error.count("\n") == 1 and not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("text, minutes", [("90", 90), ("5:30", 6), ("2:00:00", 120), ("1-2", 1560), ("1-0:30", 1470)])
+def test_times_are_read_as_slurm_reads_them(text, minutes):
+    assert cli.parse(["sweep", "--out", "x", "--time", text]).time == minutes
+
+
+@pytest.mark.parametrize(
+    "other, message",
+    [
+        (["--sticky", "0.25"], "action_repeat_probability unset"),
+        (["--sticky", "0.25", "--seeds", "1"], "action_repeat_probability unset"),
+        (["--hyperparams", "gamma:0.9"], "gamma 0.99"),
+        (["--eval-games", "3"], "eval_games 10"),
+        (["--agents", "ae", "--precision", "bfloat16"], "one precision"),
+    ],
+)
+def test_other_settings_are_never_mixed_in(tmp_path, other, message):
+    first = ["--games", "pong", "--agents", "nature"]
+    claim(planned(tmp_path, *first))
+    claim(planned(tmp_path, *first, "--hyperparams", "buffer_size:1e6", "--sticky", 0))
+    with pytest.raises(ValueError, match=message):
+        claim(planned(tmp_path, *first, *other))
+
+
+@pytest.mark.parametrize(
+    "agent, checkpoint, refusal", [("dae", True, None), ("dae", False, "--keep-replay"), ("qrdqn_dae", True, "schedules")]
+)
+def test_a_run_is_extended_only_if_that_changes_nothing(tmp_path, agent, checkpoint, refusal):
+    words = "--games", "pong", "--agents", agent, "--steps"
+    claim(runs := planned(tmp_path, *words, 1000))
+    record_progress(runs[0], 1000, checkpoint)
+    if refusal:
+        with pytest.raises(ValueError, match=refusal):
+            claim(planned(tmp_path, *words, 2000))
+    else:
+        claim(longer := planned(tmp_path, *words, 2000))
+        assert runs[0].is_finished() and not longer[0].is_finished()
+
+
+@pytest.mark.parametrize("cores, gigabytes, runs, shape", [(8, 64, 18, (8, 1)), (8, 8, 18, (3, 2)), (8, 64, 1, (1, 4))])
+def test_the_pool_fills_the_cores_within_the_memory(tmp_path, monkeypatch, cores, gigabytes, runs, shape):
+    monkeypatch.setattr(local, "core_limit", lambda: cores)
+    monkeypatch.setattr(local, "memory_limit", lambda: gigabytes * 10**9)
+    monkeypatch.setattr(local.psutil, "virtual_memory", lambda: type("Memory", (), {"available": 10**12}))
+    pool = local.LocalPool(planned(tmp_path)[:runs], None)
+    assert (pool.workers, pool.threads) == shape
+
+
+def test_a_sweep_is_stopped_and_resumed_and_one_failure_spares_the_rest(tmp_path, capsys):
+    config = yaml.safe_load((ROOT / "hyperparams" / "dqn_nature.yml").read_text())
+    (tmp_path / "broken.yml").write_text(yaml.safe_dump({"atari": {**config["atari"], "frame_stack": 2}}))
+    out = tmp_path / "a $(b) 'c'"
+    words = ["sweep", "--out", str(out), *TINY, "--steps", "1200", "--sticky", "0.25", "--workers", "1", "--agents", "nature"]
+    (run,) = plan(cli.parse(words))
+
+    first = subprocess.Popen([sys.executable, "-m", "sb3_novelty", *words], cwd=ROOT)
+    try:
+        while not list(run.folder.glob("dqn/*/evaluations.npz")):
+            assert first.poll() is None
+            time.sleep(0.05)
+        (zoo,) = local.psutil.Process(first.pid).children()
+        zoo.suspend()
+        assert cli.main(words) == 1 and "another sweep is training it" in capsys.readouterr().out
+        os.kill(zoo.pid, signal.SIGUSR2)  # Slurm's warning
+        first.terminate()
+        time.sleep(1)
+        zoo.resume()
+    finally:
+        first.terminate()
+    assert first.wait() == 143 and 0 < run.saved_steps() < 1200
+
+    assert cli.main([*words[:-1], str(tmp_path / "broken.yml"), "nature"]) == 1
+    said = capsys.readouterr().out
+    assert "Not finished: broken, Breakout, seed 0: ValueError" in said and "Finished: nature" in said
+    last, _ = run.attempts()
+    assert read_record(last)["progress"] == {"steps": 1200, "total": 1200, "finished": True}
+    assert list(np.load(last / "evaluations.npz")["timesteps"]) == [200, 400, 600, 800, 1000, 1200]
+    assert read_zoo_file(last, "config.yml")["env_wrapper"] == [
+        {"sb3_novelty.NatureAtariWrapper": {"action_repeat_probability": 0.25}}
+    ]
+    assert (last / "BreakoutNoFrameskip-v4.zip").exists() and not list(out.rglob("*.pkl"))
+
+    assert cli.main(words) == 0 and len(run.attempts()) == 2
+    # The file that failed can be mended and tried again.
+    (tmp_path / "broken.yml").write_text(yaml.safe_dump(config))
+    claim(plan(cli.parse([*words[:-1], str(tmp_path / "broken.yml")])))
+
+    assert cli.main(["report", str(out)]) == 0
+    assert (out / "report" / "evaluations.csv").read_text().count("Breakout,nature") == 6

@@ -1,0 +1,93 @@
+"""``sb3-novelty watch``, on real runs."""
+
+import itertools
+from types import SimpleNamespace
+
+import imageio_ffmpeg
+import numpy as np
+import pytest
+import torch as th
+from support import zoo_train
+
+from sb3_novelty.study import cli
+from sb3_novelty.study.watch.pictures import MostNovel
+from sb3_novelty.study.watch.player import Player
+
+BONUS = "vec_env_wrapper:{'sb3_novelty.VecNoveltyBonus':dict(method='ae',hidden_sizes=[32,16])}"
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    return zoo_train(tmp_path_factory.mktemp("logs"), hyperparams=("learning_starts:160", BONUS))
+
+
+def frames_of(path):
+    reader = imageio_ffmpeg.read_frames(str(path))
+    width, height = next(reader)["size"]
+    return np.array([np.frombuffer(frame, np.uint8).reshape(height, width, 3) for frame in reader], int)
+
+
+def test_the_video_has_a_frame_a_step_and_every_panel_moves(run):
+    assert cli.main(["watch", str(run), "--steps", "60"]) == 0
+    frames = frames_of(run / "watch" / "game.mp4")
+    assert frames.shape == (60, 448, 960, 3)
+    change = np.abs(frames[-1] - frames[5]).max(2) > 60
+    assert (
+        change[28:, :320].any()
+        and change[28:, 330:590].any()
+        and change[28:196, 600:772].any()
+        and change[258:418, 600:].any()
+    )
+    assert {path.name for path in (run / "watch").iterdir()} == {"game.mp4", "filters.png", "responses.png", "most_novel.png"}
+
+
+def test_the_player_shows_the_agents_own_values_and_a_whole_game(run):
+    player = Player(run)
+    normaliser = player.bonus.formula.normaliser
+    moments = list(player.play())
+    assert [moment.score is not None for moment in moments] == [False] * (len(moments) - 1) + [True]
+    assert moments[0].lives == 4 and moments[-1].lives == 1
+    assert 0.85 < np.mean([moment.action == moment.values.argmax() for moment in moments]) < 1
+    moment = moments[50]
+    np.testing.assert_allclose(moment.values, player.model.q_net(th.tensor(moment.stack[None]))[0].detach(), rtol=1e-5)
+    assert np.array_equal(moment.transition.observations[0, 0], moment.stack[-1])
+    error = player.bonus.errors(moment.transition)[0]
+    assert moment.bonus == pytest.approx(0.1 * min(error / normaliser, 10), rel=1e-2) and moment.bonus > 0
+
+
+@pytest.mark.parametrize(
+    "preset, hyperparams",
+    [
+        ("dqn_nature", ["learning_starts:160"]),
+        ("qrdqn_dae", ["buffer_size:99"]),
+        ("ppo_dae", ["n_envs:1", "n_steps:8", BONUS]),
+    ],
+)
+def test_other_agents_can_be_watched(tmp_path, preset, hyperparams):
+    folder = zoo_train(tmp_path, preset=preset, env="BreakoutNoFrameskip-v4", steps=16, hyperparams=hyperparams)
+    assert cli.main(["watch", str(tmp_path), "--steps", "5", "--out", str(folder / "-here")]) == 0
+    assert len(frames_of(folder / "-here" / "game.mp4")) == 5
+    assert next(Player(folder).play()).values.shape == (4,)
+
+
+def test_the_most_novel_moments_are_separate_events():
+    bonuses, most_novel = np.random.default_rng(0).random(1000), MostNovel()
+    bonuses[500:510] += np.arange(10)
+    for step, bonus in enumerate(bonuses):
+        most_novel.consider(SimpleNamespace(step=step, bonus=bonus))
+    steps = [moment.step for moment in most_novel.moments]
+    assert len(steps) == 6 and steps[0] == 509 and all(abs(a - b) >= 45 for a, b in itertools.combinations(steps, 2))
+
+
+def test_wrong_paths_get_one_line(run, tmp_path, capsys):
+    (tmp_path / "agent.zip").write_text("cut off")
+    cases = {
+        "Did you mean 'SeaquestNoFrameskip-v4_1'?": [run.with_name("SeaquestNoFrameskip-v4_7")],
+        "holds no run": [tmp_path],
+        "not a whole zip": [tmp_path / "agent.zip"],
+        "Leave --best out": [run, "--best"],
+    }
+    for message, words in cases.items():
+        assert cli.main(["watch", *map(str, words)]) == 2
+        error = capsys.readouterr().err
+        assert message in error and error.count("\n") == 1
