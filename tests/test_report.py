@@ -2,6 +2,7 @@
 
 import csv
 import re
+import zipfile
 from collections import OrderedDict
 
 import numpy as np
@@ -26,7 +27,14 @@ def fake_run(root, scores, agent="nature", game="Seaquest", seed=0, total=None, 
     preset = yaml.safe_load((ROOT / "hyperparams" / f"dqn_{'nature' if agent == 'nature' else 'dae'}.yml").read_text())
     steps = EPOCH * len(scores)
     given = {"algo": "dqn", "env": env, "conf_file": f"{agent}.yml", "seed": seed, "n_timesteps": total or steps}
-    usual = {"eval_freq": EPOCH, "eval_episodes": 2, "trained_agent": "", "env_kwargs": None, "eval_env_kwargs": None}
+    usual = {
+        "log_folder": str(root),
+        "eval_freq": EPOCH,
+        "eval_episodes": 2,
+        "trained_agent": "",
+        "env_kwargs": None,
+        "eval_env_kwargs": None,
+    }
     files = {"args": {**given, **usual, **args, "wandb_tags": []}, "config": {**preset["atari"], **dict(config)}}
     for name, content in files.items():
         (folder / env / f"{name}.yml").write_text(yaml.dump(OrderedDict(content)))
@@ -51,6 +59,7 @@ def test_the_tables_figures_are_those_worked_by_hand(tmp_path):
     expected = {"last_10_epochs": 21.75, "deviation_over_seeds": 14.5 / 2**0.5, "average": 14.25, "best": 28.5, "seeds": 2}
     assert {name: row[name] for name in expected} == pytest.approx(expected)
     assert row["deviation"] == pytest.approx(1.5 * np.arange(20).std()) and row["note"] == "1 of 3 seeds not yet this far"
+    assert [run.seed for run in tables.too_short_to_compare(read_results(tmp_path, []))] == [2]
 
 
 def test_protocols_settings_and_repeated_seeds_are_never_pooled(tmp_path):
@@ -65,6 +74,33 @@ def test_protocols_settings_and_repeated_seeds_are_never_pooled(tmp_path):
     assert (rows[4]["agent"], rows[4]["note"]) == ("nature (gamma=0.5)", "shorter than others")
     _, chances = tables.aggregate_rows(read_results(tmp_path, []))
     assert [(row["steps"], row["low"]) for row in chances] == [("550,000", None)]
+
+
+def test_schedules_that_depend_on_the_total_make_separate_agents(tmp_path):
+    fake_run(tmp_path, [1] * 2, config={"callback": []})
+    fake_run(tmp_path, [2] * 20, seed=1, config={"callback": []})
+    assert [row["agent"] for row in own_rows(tmp_path)] == ["nature (total=100000)", "nature (total=1000000)"]
+
+
+@pytest.mark.parametrize(
+    "log_folder, change, lengths", [("logs", {}, [5]), ("downloaded", {}, [2, 3]), ("logs", {"eval_episodes": 5}, [2, 3])]
+)
+def test_a_continuation_is_joined_only_to_its_own_run_under_its_own_protocol(tmp_path, log_folder, change, lengths):
+    stock = {"callback": ["sb3_novelty.NatureScheduleCallback"]}
+    first = fake_run(tmp_path / "logs", [1, 1], config=stock)
+    with zipfile.ZipFile(first / "agent.zip", "w") as archive:
+        archive.writestr("data", '{"num_timesteps": 100000}')
+    fake_run(tmp_path / "logs", [2, 2, 2], trained_agent=f"{log_folder}/dqn/{first.name}/agent.zip", config=stock, **change)
+    assert sorted(len(run.scores) for run in read_results(tmp_path, [])) == lengths
+
+
+def test_a_resume_that_died_before_its_first_step_changes_nothing(tmp_path):
+    first = fake_run(tmp_path, [1, 1], total=10**6)
+    second = fake_run(tmp_path, [], total=10**6, trained_agent=str(first / "resume" / "model.zip"))
+    for name in ("evaluations.npz", "sb3_novelty.json"):
+        (second / name).unlink()
+    (run,) = read_results(tmp_path, [])
+    assert (run.steps, run.finished, len(run.scores)) == (100_000, False, 2)
 
 
 def test_scores_are_normalised_between_random_and_human(tmp_path):

@@ -101,6 +101,7 @@ def test_a_retyped_file_gives_the_presets_run(tmp_path, retype):
         (["--precision", "float16"], "Did you mean 'bfloat16'?"),
         (["--agents", "ppo_dae", "--precision", "bfloat16"], "float32 only"),
         (["--stickey", "0.25"], "Did you mean '--sticky'?"),
+        (["--device", "gpu"], "auto, cpu, cuda"),
         (["--gpus", "1"], "Add --slurm"),
         (["--time", "2h"], "12:00:00"),
         (["--hyperparams", "buffer_size:1e12", "--steps", "1e12"], "buffer_size:100000"),
@@ -130,14 +131,16 @@ def test_times_are_read_as_slurm_reads_them(text, minutes):
 )
 def test_other_settings_are_never_mixed_in(tmp_path, other, message):
     first = ["--games", "pong", "--agents", "nature"]
-    claim(planned(tmp_path, *first))
+    claim(planned(tmp_path, *first, "--hyperparams", "gamma:0.5"))
+    claim(runs := planned(tmp_path, *first))  # that one had saved nothing
+    record_progress(runs[0], 100, checkpoint=True)
     claim(planned(tmp_path, *first, "--hyperparams", "buffer_size:1e6", "--sticky", 0))
     with pytest.raises(ValueError, match=message):
         claim(planned(tmp_path, *first, *other))
 
 
 @pytest.mark.parametrize(
-    "agent, checkpoint, refusal", [("dae", True, None), ("dae", False, "--keep-replay"), ("qrdqn_dae", True, "schedules")]
+    "agent, checkpoint, refusal", [("dae", True, None), ("dae", False, "--keep-replay"), ("qrdqn_dae", True, "steps 1000")]
 )
 def test_a_run_is_extended_only_if_that_changes_nothing(tmp_path, agent, checkpoint, refusal):
     words = "--games", "pong", "--agents", agent, "--steps"
@@ -149,6 +152,22 @@ def test_a_run_is_extended_only_if_that_changes_nothing(tmp_path, agent, checkpo
     else:
         claim(longer := planned(tmp_path, *words, 2000))
         assert runs[0].is_finished() and not longer[0].is_finished()
+
+
+@pytest.mark.parametrize("first, saved", [(["--steps", 3000], 500), (["--steps", 200, "--keep-replay"], 200)])
+def test_a_forgotten_option_never_costs_a_checkpoint(tmp_path, first, saved):
+    words = ["--games", "pong", "--agents", "nature"]
+    claim(runs := planned(tmp_path, *words, *first))
+    record_progress(runs[0], saved, checkpoint=True)
+    assert cli.main(["sweep", "--out", str(tmp_path), *words, "--steps", "200"]) == 0
+    assert runs[0].checkpoint() is not None
+
+
+def test_a_waiting_run_is_not_started_once_its_settings_have_been_replaced(tmp_path):
+    claim(waiting := planned(tmp_path, "--games", "pong"))
+    claim(planned(tmp_path, "--games", "pong", "--sticky", 0.25))
+    with pytest.raises(OSError, match="other settings"):
+        waiting[0].lock()
 
 
 @pytest.mark.parametrize("cores, gigabytes, runs, shape", [(8, 64, 18, (8, 1)), (8, 8, 18, (3, 2)), (8, 64, 1, (1, 4))])

@@ -13,9 +13,9 @@ def parts(config: dict[str, Any], key: str) -> Parts:
     listed = config.get(key) or []
     found = []
     for item in listed if isinstance(listed, list) else [listed]:
-        if isinstance(item, dict) and len(item) != 1:
-            raise ValueError(f"Under {key}, indent the settings further than the name of their class: {item}")
-        name, settings = next(iter(item.items())) if isinstance(item, dict) else (item, None)
+        (name, settings), *others = item.items() if isinstance(item, dict) and item else [(item, None)]
+        if others or not isinstance(settings, dict | None):
+            raise ValueError(f"Under {key}, give settings as `name: value` lines, indented under their class, not as {item}.")
         found.append((str(name), dict(settings or {})))
     return found
 
@@ -27,6 +27,12 @@ def settings_of(listed: Parts, class_name: str) -> dict[str, Any] | None:
 
 def as_config(listed: Parts) -> list[Any]:
     return [{name: settings} if settings else name for name, settings in listed]
+
+
+def depends_on_total(algo: str, config: dict[str, Any]) -> bool:
+    """Whether a schedule is a share of the run, so that a short run is not the start of a long one."""
+    epsilon = "dqn" in algo and settings_of(parts(config, "callback"), "NatureScheduleCallback") is None
+    return epsilon or any(not isinstance(config.get(name, 0), int | float) for name in ("learning_rate", "clip_range"))
 
 
 def flatten(settings: Any, path: str = "") -> dict[str, Any]:

@@ -38,6 +38,9 @@ def report(args: Namespace) -> int:
         "runs": tables.run_rows(results, root),
         "evaluations": tables.evaluation_rows(results),
     }
+    too_short = [
+        f"{label(run.agent, run.protocol)} on {run.game}, seed {run.seed}" for run in tables.too_short_to_compare(results)
+    ]
     for name, table in rows.items():
         if table:
             tables.write_csv(out / f"{name}.csv", table)
@@ -62,7 +65,14 @@ def report(args: Namespace) -> int:
     pages.filters["figure"] = _as_figure
     notes = [(path.relative_to(root), problem) for path, problem in problems]
     page = pages.get_template("page.html.jinja").render(
-        title=root.name, protocols=protocols, label=label, charts=charts, problems=notes, min_seeds=MIN_SEEDS, **rows
+        title=root.name,
+        protocols=protocols,
+        label=label,
+        charts=charts,
+        problems=notes,
+        too_short=too_short,
+        min_seeds=MIN_SEEDS,
+        **rows,
     )
     (out / "index.html").write_text(page, encoding="utf-8")
     for path, problem in notes:

@@ -38,6 +38,7 @@ class Segment:
     scores: pd.Series = field(default_factory=lambda: pd.Series(dtype=float))
     bonus: pd.DataFrame = field(default_factory=pd.DataFrame)
     parent: "Segment | None" = None
+    is_branch: bool = False
     first_step: int = 0  # what to add to its own step count
 
     def chain(self) -> list["Segment"]:
@@ -71,10 +72,11 @@ def read_segments(root: Path, problems: list[tuple[Path, str]]) -> list[Segment]
 
 def _read_settings(folder: Path) -> Segment:
     args, config, record = read_zoo_file(folder, "args.yml"), read_zoo_file(folder, "config.yml"), read_record(folder)
-    # The zoo sorts both, and writes the arguments first.
-    if not args or not config or "wandb_tags" not in args:
+    # The zoo sorts both, and these come after all the keys that we need.
+    if "wandb_tags" not in (args or {}) or "policy" not in (config or {}):
         raise ValueError("args.yml or config.yml is cut off")
     require_readable("run", record.get("format_version", 0), FORMAT_VERSION)
+    assert args is not None and config is not None
     return Segment(folder, args, config, record)
 
 
@@ -114,20 +116,22 @@ def _link(segments: list[Segment], steps_in_zip: Callable[[Path], int | None]) -
         candidates = [
             other
             for other in by_name[named.name]
-            if other.record.get("run_id") == segment.record.get("run_id")
-            and other.args["env"] == segment.args["env"]
-            and segment not in other.chain()
+            if other.args["env"] == segment.args["env"] and segment not in other.chain() and _is_named(other, segment, named)
         ]
-        parent = max(candidates, key=lambda other: _shared_tail(other.folder, named), default=None)
-        if parent is not None and "run_id" in segment.record:
+        parent = max(candidates, key=lambda other: other.folder.parent == segment.folder.parent, default=None)
+        if parent is not None and "run_id" in parent.record and "ResumeCallback" in str(segment.config.get("callback")):
             segment.parent = parent
         elif parent is not None and (steps := steps_in_zip(parent.folder.joinpath(*loaded.parts[depth + 1 :]))) is not None:
             # Without ResumeCallback, the zoo counts from 0 again.
             segment.parent, segment.first_step = parent, steps
 
 
-def _shared_tail(first: Path, second: Path) -> int:
-    return max(count for count in range(1, len(second.parts) + 1) if first.parts[-count:] == second.parts[-count:])
+def _is_named(parent: Segment, child: Segment, named: Path) -> bool:
+    if "parent" in child.record:
+        return parent.record.get("run_id") == child.record["run_id"]
+    # Nearly every log folder has a run that ends in _1, so the log folder's own name must agree too.
+    as_written = Path(parent.args["log_folder"], parent.args["algo"], parent.folder.name)
+    return all(a == b for a, b in zip(as_written.parts[:-4:-1], named.parts[:-4:-1], strict=False))
 
 
 def joined(chain: list[Segment], name: str) -> Any:

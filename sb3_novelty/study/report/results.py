@@ -13,7 +13,7 @@ from sb3_novelty.run_folder import read_json
 from sb3_novelty.study.games import EPOCH, SUFFIX
 from sb3_novelty.study.report.reading import Segment, joined, read_segments, warm_up_scores
 from sb3_novelty.study.sweep.run import SETTINGS_NAME
-from sb3_novelty.study.zoo_config import ATARI_WRAPPER, BONUS, differing, flatten, parts, settings_of
+from sb3_novelty.study.zoo_config import ATARI_WRAPPER, BONUS, depends_on_total, differing, flatten, parts, settings_of
 
 Key = TypeVar("Key", bound=Hashable)
 LAST_EPOCHS = 10
@@ -63,27 +63,47 @@ def comparable(results: list[Result]) -> tuple[list[Result], int]:
 
 def read_results(root: Path, problems: list[tuple[Path, str]]) -> list[Result]:
     segments = read_segments(root, problems)
-    continued = {segment.parent for segment in segments}
-    results = []
+    sound = []
     for segment in segments:
         try:
-            results += [] if segment in continued else [_result(segment.chain(), problems)]
+            _agent_name(segment)
+            if segment.parent is not None and _identity(segment) != _identity(segment.parent):
+                _branch_off(segment)
+            sound.append((segment, _identity(segment)))
         except (ValueError, KeyError, TypeError) as error:
             problems.append((segment.folder, f"left out, as its settings are damaged ({type(error).__name__}: {error})"))
+    continued = {segment.parent for segment, _ in sound}
+    results = [_result(segment.chain(), *identity, problems) for segment, identity in sound if segment not in continued]
     _tell_agents_apart(results)
     kept = []
     for twins in group(results, lambda result: (result.game, result.protocol, result.agent, result.seed)).values():
         *others, longest = sorted(twins, key=lambda result: (result.scored_steps, result.steps))
         kept.append(longest)
         problems += [
-            (other.folder, f"left out, as {longest.folder.name} has the same settings and seed, and is no shorter")
+            (other.folder, f"left out, as {longest.folder.name} began with the same settings and seed, and is no shorter")
             for other in others
             if other.scored_steps
         ]
     return sorted(kept, key=lambda result: (result.game, result.protocol, result.has_bonus, result.agent, result.seed))
 
 
-def _result(chain: list[Segment], problems: list[tuple[Path, str]]) -> Result:
+def _identity(segment: Segment) -> tuple[dict[str, Any], str]:
+    """The agent's settings, and the protocol."""
+    settings = {path: value for path, value in flatten(segment.config).items() if not _NOT_THE_AGENT.match(path)}
+    asked = segment.config.get("policy_kwargs")
+    precision = segment.record.get("precision") or (asked.get("precision") if isinstance(asked, dict) else None)
+    return {**settings, "algo": segment.args["algo"], "precision": precision or "float32"}, _protocol(segment)
+
+
+def _branch_off(segment: Segment) -> None:
+    """A continuation under other settings is a run of its own, without the evaluations that it took over."""
+    assert segment.parent is not None
+    if "parent" in segment.record:
+        segment.scores = segment.scores[segment.scores.index > segment.parent.record["progress"]["steps"]]
+    segment.parent, segment.first_step, segment.is_branch = None, 0, True
+
+
+def _result(chain: list[Segment], settings: dict[str, Any], protocol: str, problems: list[tuple[Path, str]]) -> Result:
     last = chain[-1]
     scores, bonus = joined(chain, "scores"), joined(chain, "bonus")
     offset = sum(segment.first_step for segment in chain)
@@ -95,17 +115,17 @@ def _result(chain: list[Segment], problems: list[tuple[Path, str]]) -> Result:
     seen = [offset + progress.get("steps", 0), last.usage.get("steps", 0), *scores.index[-1:], *bonus.index[-1:]]
     # The zoo writes its final zip after Ctrl-C too, so for a stock run only the evaluations can tell.
     finished = progress["finished"] if progress else len(scores) > 0 and max(seen) + last.args["eval_freq"] > total
-    settings = {path: value for path, value in flatten(last.config).items() if not _NOT_THE_AGENT.match(path)}
-    settings.update(algo=last.args["algo"], precision=last.record.get("precision", "float32"))
-    if chain[0].args["trained_agent"] and "parent" not in chain[0].record:
-        settings["started_from"] = chain[0].args["trained_agent"]
-        problems.append((chain[0].folder, "counted from its own start, as the run that it continues is not known"))
+    if depends_on_total(last.args["algo"], last.config):
+        settings = {**settings, "total": total}
+    if chain[0].is_branch or (chain[0].args["trained_agent"] and "parent" not in chain[0].record):
+        settings = {**settings, "started_from": chain[0].args["trained_agent"]}
+        problems.append((chain[0].folder, "a run of its own, as the run that it continues is missing or has other settings"))
     usages = [segment.usage for segment in chain if segment.usage]
     return Result(
         folder=last.folder,
         agent=_agent_name(last),
         settings=settings,
-        protocol=_protocol(last),
+        protocol=protocol,
         game=last.args["env"].removesuffix(SUFFIX),
         seed=chain[0].args["seed"],
         steps=int(total if finished else max(seen)),
@@ -136,7 +156,9 @@ def _protocol(segment: Segment) -> str:
         name.rpartition(".")[2] + "".join(f", {key} {value}" for key, value in sorted(settings.items()))
         for name, settings in wrappers
     ]
-    for label, settings in [("env", args["env_kwargs"] or config.get("env_kwargs")), ("eval env", args["eval_env_kwargs"])]:
+    # The zoo's evaluation gets those of the command line, and never those of the config.
+    trained_with, scored_with = args["env_kwargs"] or config.get("env_kwargs"), args["eval_env_kwargs"] or args["env_kwargs"]
+    for label, settings in [("trained with", trained_with), ("scored with", scored_with)]:
         words += [f"{label} {key} {value}" for key, value in sorted((settings or {}).items())]
     if args["eval_freq"] <= 0:
         return "; ".join([*words, "no evaluations"])

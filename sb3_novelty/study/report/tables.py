@@ -117,6 +117,12 @@ def aggregate_rows(results: list[Result]) -> tuple[list[Row], list[Row]]:
     return means, chances
 
 
+def too_short_to_compare(results: list[Result]) -> list[Result]:
+    """The runs that ``aggregate_rows`` leaves out."""
+    rivals = group(results, lambda result: (result.protocol, result.game)).values()
+    return [run for runs in rivals for run in runs if not 0 < comparable(runs)[1] <= run.scored_steps]
+
+
 def _basis(games: list[str], horizons: dict[str, int], agents: list[dict[str, np.ndarray]]) -> Row:
     lengths = sorted({horizons[game] for game in games})
     return {

@@ -6,7 +6,7 @@ from typing import IO
 import psutil
 
 from sb3_novelty.machine import core_limit, memory_limit
-from sb3_novelty.study.sweep.run import BusyError, Run
+from sb3_novelty.study.sweep.run import Run
 
 _MAX_USEFUL_THREADS = 4
 
@@ -41,7 +41,7 @@ class LocalPool:
         for process in [process for process in self._processes if process.poll() is not None]:
             run, lock = self._processes.pop(process)
             with lock:
-                run.conclude(process.returncode)
+                run.conclude()
             ended.append((run, None if run.is_finished() else run.failure()))
         while self.waiting and len(self._processes) < self.workers:
             run = self.waiting.pop(0)
@@ -52,7 +52,7 @@ class LocalPool:
                     ended.append((run, None))
                 else:
                     self._processes[run.start(lock, self.threads)] = run, lock
-            except (BusyError, OSError) as error:
+            except OSError as error:
                 ended.append((run, str(error)))
         return ended
 

@@ -1,5 +1,6 @@
 """The runs that a sweep asks for, checked against what its folder already holds."""
 
+import contextlib
 import fcntl
 import json
 import re
@@ -14,8 +15,8 @@ from sb3_novelty.run_folder import read_json, write_json
 from sb3_novelty.saved_state import require_readable
 from sb3_novelty.study.games import find_game
 from sb3_novelty.study.sweep.agents import find_agent, parse_hyperparams, with_grid, zoo_config
-from sb3_novelty.study.sweep.run import FAILED_NAME, SETTINGS_NAME, Run
-from sb3_novelty.study.zoo_config import differing, flatten, parts, settings_of
+from sb3_novelty.study.sweep.run import SETTINGS_NAME, BusyError, Run, lock_run, saved_steps
+from sb3_novelty.study.zoo_config import depends_on_total, differing, flatten
 
 FORMAT_VERSION = 1
 MAX_RUNS = 10_000
@@ -33,11 +34,14 @@ def plan(args: Namespace) -> list[Run]:
             f"That is {len(agents) * len(games) * len(seeds):,} runs. Split it into sweeps of {MAX_RUNS:,} or less."
         )
     # Where the sweep has begun, "auto" must not choose again: the machine may be another.
-    begun_at = next((_read_claim(path)["settings"]["precision"] for path in _claims(out)), None)
+    begun_at = next((known["settings"]["precision"] for known in _binding_claims(out).values()), None)
     precision: Precision = args.precision or "float32"
     if begun_at and args.precision in (None, "auto"):
         precision = begun_at
-    precision = resolve_precision(precision, get_device(args.device))
+    try:
+        precision = resolve_precision(precision, get_device(args.device))
+    except RuntimeError as error:
+        raise ValueError(f"There is no device {args.device!r}. Choose from: auto, cpu, cuda.") from error
     expressions = parse_hyperparams(args.hyperparams)
 
     runs: dict[str, Run] = {}
@@ -45,6 +49,8 @@ def plan(args: Namespace) -> list[Run]:
         for agent in agents:
             config, hyperparams = zoo_config(agent, game, expressions, args.sticky, precision)
             protocol = {"eval_every": args.eval_every, "eval_games": args.eval_games, "precision": precision}
+            if depends_on_total(agent.algo, {**config, **hyperparams}):
+                protocol["steps"] = args.steps
             # Through JSON, so that it equals itself when it is read back.
             settings = json.loads(json.dumps({"algo": agent.algo, "config": config, "hyperparams": hyperparams, **protocol}))
             for seed in seeds:
@@ -63,33 +69,40 @@ def claim(runs: list[Run]) -> None:
     out.mkdir(parents=True, exist_ok=True)
     with (out / "lock").open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        by_folder = {path.parent: _read_claim(path) for path in _claims(out)}
+        by_folder = _binding_claims(out)
         by_agent_and_game = {folder.parent: known for folder, known in by_folder.items()}
         for other in {known["settings"]["precision"] for known in by_folder.values()} - {runs[0].settings["precision"]}:
             raise ValueError(f"{out} holds runs in {other}, and a sweep has one precision. Leave --precision out.")
         for run in runs:
             if run.folder.parent in by_agent_and_game:
                 _require_same_settings(run, by_agent_and_game[run.folder.parent])
-            if run.folder in by_folder:
-                _require_extendable(run, by_folder[run.folder]["steps"])
-            elif run.attempts() and not (run.folder / SETTINGS_NAME).exists():
+            if run.attempts() and not (run.folder / SETTINGS_NAME).exists():
                 raise ValueError(f"{run.folder} holds a run whose settings are unknown. Move it away, or change --out.")
+            if 0 < (saved := saved_steps(run.folder)) < run.steps and run.checkpoint() is None:
+                raise ValueError(
+                    f"{run.folder} ended at step {saved:,} and has no checkpoint, which only --keep-replay keeps. "
+                    f"Use --steps {saved}, or change --out."
+                )
         for run in runs:
-            if run.folder not in by_folder or not run.is_finished():
-                content = {"agent": run.agent, "steps": run.steps, "settings": run.settings}
-                write_json(run.folder / SETTINGS_NAME, {"format_version": FORMAT_VERSION, **content})
-                (run.folder / FAILED_NAME).unlink(missing_ok=True)
+            # A command that forgets a longer total, or --keep-replay, must not cost a checkpoint.
+            known = by_folder.get(run.folder, {"steps": 0, "keep_replay": False})
+            kept = {"steps": max(run.steps, known["steps"]), "keep_replay": run.keep_replay or known["keep_replay"]}
+            content = {"format_version": FORMAT_VERSION, "agent": run.agent, **kept, "settings": run.settings}
+            run.folder.mkdir(parents=True, exist_ok=True)
+            with contextlib.nullcontext() if run.folder in by_folder else lock_run(run.folder):
+                write_json(run.folder / SETTINGS_NAME, content)
 
 
-def _claims(out: Path) -> list[Path]:
-    """The settings files, without those of runs that failed with nothing saved: a mended config may replace them."""
-    return [path for path in sorted(out.glob(f"*/*/seed*/{SETTINGS_NAME}")) if not (path.parent / FAILED_NAME).exists()]
-
-
-def _read_claim(path: Path) -> dict[str, Any]:
-    known = read_json(path)
-    require_readable("sweep", known["format_version"], FORMAT_VERSION)
-    return known
+def _binding_claims(out: Path) -> dict[Path, dict[str, Any]]:
+    """The settings of the runs that are training or have saved. Any others may still be mended."""
+    claims = {}
+    for path in sorted(out.glob(f"*/*/seed*/{SETTINGS_NAME}")):
+        with contextlib.suppress(BusyError), lock_run(path.parent):
+            if not saved_steps(path.parent):
+                continue
+        claims[path.parent] = known = read_json(path)
+        require_readable("sweep", known["format_version"], FORMAT_VERSION)
+    return claims
 
 
 def _require_same_settings(run: Run, known: dict[str, Any]) -> None:
@@ -101,15 +114,3 @@ def _require_same_settings(run: Run, known: dict[str, Any]) -> None:
             f"{run.folder.parent} holds runs with {path.rpartition('.')[2]} {was.get(path, 'unset')}, and this sweep has "
             f"{now.get(path, 'it unset')}. Repeat the first command, or change --out."
         )
-
-
-def _require_extendable(run: Run, total_before: int) -> None:
-    """Another total is fine if the run ends up as if it had had that total from the start."""
-    if run.steps == total_before or run.is_finished() or not run.saved_steps():
-        return
-    config, cure = run.settings["config"], f"Use --steps {total_before}, or change --out."
-    own_schedule = settings_of(parts(config, "callback"), "NatureScheduleCallback") is not None
-    if not own_schedule or any(str(value).startswith("lin_") for value in config.values()):
-        raise ValueError(f"The schedules of {run.folder} depend on its total of {total_before:,} steps. {cure}")
-    if run.checkpoint() is None:
-        raise ValueError(f"{run.folder} finished without --keep-replay, so it cannot be extended. {cure}")

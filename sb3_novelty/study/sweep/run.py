@@ -1,5 +1,6 @@
 """One run of a sweep: its folder, its state, and the zoo process that trains it."""
 
+import contextlib
 import fcntl
 import os
 import re
@@ -7,6 +8,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,21 +17,38 @@ from typing import IO, Any
 import yaml
 
 from sb3_novelty.resume.checkpoint import FOLDER_NAME, Checkpoint
-from sb3_novelty.run_folder import read_json, read_record
+from sb3_novelty.run_folder import RECORD_NAME, read_json
 from sb3_novelty.study.games import SUFFIX
 from sb3_novelty.study.usage import USAGE_NAME, UsageCallback
 
 SETTINGS_NAME = "sweep_run.json"
 LOG_NAME = "train.log"
-FAILED_NAME = "failed"
 
 _PROCESS_BYTES = 1_300_000_000  # at its peak, while the autoencoder is fitted or a checkpoint is written
 _COMPRESSED_FRAME_BYTES = 1_200  # above the busiest game that we measured
 _STACK_BYTES = 4 * 84 * 84
 
 
-class BusyError(Exception):
-    """Another process holds the run."""
+class BusyError(OSError):
+    """Another sweep holds the run."""
+
+
+def lock_run(folder: Path) -> IO[str]:
+    """Held until every process that has the file has closed it, however they end."""
+    file = (folder / "lock").open("a")
+    # Another sweep that is only looking holds it for a moment.
+    for _ in range(5):
+        with contextlib.suppress(BlockingIOError):
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return file
+        time.sleep(0.01)
+    file.close()
+    raise BusyError("another sweep is training it")
+
+
+def saved_steps(folder: Path) -> int:
+    records = (read_json(path) for path in folder.glob(f"*/*/{RECORD_NAME}"))
+    return max((record.get("progress", {}).get("steps", 0) for record in records), default=0)
 
 
 @dataclass(frozen=True)
@@ -61,7 +80,7 @@ class Run:
         return next((checkpoint for checkpoint in checkpoints if checkpoint.zip.exists()), None)
 
     def saved_steps(self) -> int:
-        return max((read_record(attempt).get("progress", {}).get("steps", 0) for attempt in self.attempts()), default=0)
+        return saved_steps(self.folder)
 
     def live_steps(self) -> int:
         usage = read_json(attempts[0] / USAGE_NAME) if (attempts := self.attempts()) else {}
@@ -83,13 +102,10 @@ class Run:
         return _PROCESS_BYTES + each * (min(stored, self.steps) if each == _COMPRESSED_FRAME_BYTES else stored)
 
     def lock(self) -> IO[str]:
-        """Held until every process that has the file has closed it, however they end."""
-        file = (self.folder / "lock").open("a")
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+        file = lock_run(self.folder)
+        if read_json(self.folder / SETTINGS_NAME).get("settings") != self.settings:
             file.close()
-            raise BusyError("another sweep is training it") from None
+            raise BusyError("another sweep has given it other settings")
         return file
 
     def start(self, lock: IO[str], threads: int) -> "subprocess.Popen[bytes]":
@@ -115,6 +131,9 @@ class Run:
         command = [sys.executable, "-u", "-m", "rl_zoo3.train", *(f"--{name}={value}" for name, value in options.items())]
         if expressions := settings["hyperparams"]:
             command += ["--hyperparams", *(f"{name}:{expression}" for name, expression in expressions.items())]
+        if isinstance(env_kwargs := config.get("env_kwargs"), dict) and env_kwargs:
+            # Left in the config, they would not reach the evaluation.
+            command += ["--env-kwargs", *(f"{name}:{value!r}" for name, value in env_kwargs.items())]
         with (self.folder / LOG_NAME).open("ab") as log:
             return subprocess.Popen(
                 command,
@@ -128,17 +147,16 @@ class Run:
                 preexec_fn=lambda: signal.signal(signal.SIGUSR2, signal.SIG_IGN),
             )
 
-    def conclude(self, exit_status: int = 0) -> None:
-        """Call this with the lock held, when no zoo process is left."""
-        if exit_status == 1 and not self.saved_steps():
-            (self.folder / FAILED_NAME).touch()
-        if not self.is_finished() or (checkpoint := self.checkpoint()) is None:
+    def conclude(self) -> None:
+        """Tidy up, if the run has reached the longest total that was asked of it. Call this with the lock held."""
+        claim = read_json(self.folder / SETTINGS_NAME)
+        if self.saved_steps() < claim["steps"] or (checkpoint := self.checkpoint()) is None:
             return
         final = checkpoint.folder.parent / f"{self.game}{SUFFIX}.zip"
         if not zipfile.is_zipfile(final):
             # The zoo was killed after the last checkpoint, and before its own last save.
             shutil.copyfile(checkpoint.zip, final)
-        if not self.keep_replay:
+        if not claim["keep_replay"]:
             checkpoint.remove()
 
     def failure(self) -> str:

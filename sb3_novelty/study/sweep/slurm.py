@@ -35,7 +35,7 @@ class Job:
                 self._process = self.run.start(lock, threads=1)
                 # Popen.wait would hold a lock that `checkpoint`, which runs as a signal handler, needs.
                 os.waitid(os.P_PID, self._process.pid, os.WEXITED | os.WNOWAIT)
-            self.run.conclude(self._process.wait() if self._process else 0)
+            self.run.conclude()
         if self.run.is_finished():
             return
         if _squeue("PreemptTime", "--jobs", submitit.JobEnvironment().job_id)[:1] not in ([], ["N/A"]):
