@@ -46,7 +46,9 @@ class StopAtGoal(BaseCallback):
         return not self.found
 
 
-def dive(bonus: dict | None, seed: int, size: int = 14, episodes: int = 1500) -> dict[str, float]:
+def dive(
+    bonus: dict | None, seed: int, size: int = 14, episodes: int = 1500, exploration_fraction: float = 0.1
+) -> dict[str, float]:
     """Run DQN until it first reaches the goal, with these settings for the bonus or without one."""
     env = DeepSea(size, seed)
     stop = StopAtGoal()
@@ -59,6 +61,7 @@ def dive(bonus: dict | None, seed: int, size: int = 14, episodes: int = 1500) ->
         train_freq=2,
         target_update_interval=100,
         exploration_final_eps=0.03,
+        exploration_fraction=exploration_fraction,
         buffer_size=size * episodes,
         policy_kwargs={"optimizer_kwargs": {"fused": True}},
         seed=seed,

@@ -15,7 +15,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import torch as th
 
-from benchmarks import deep_sea, mountain_car, unvisited
+from benchmarks import deep_sea, sparse_ppo, unvisited
 
 DOCS = Path(__file__).parents[1] / "docs"
 RESULTS = DOCS / "data" / "exploration.csv"
@@ -24,33 +24,37 @@ AGENTS = {
     "no bonus": None,
     **{method: {"method": method} for method in METHODS},
     "dae, shuffled": {"shuffle": True},
-    "dae, beta 0.02": {"beta": 0.02},
-    "dae, beta 2": {"beta": 2},
-    "dae, scale max": {"scale": "max"},
+    "dae, beta 0.01": {"beta": 0.01},
+    "dae, beta 1": {"beta": 1},
+    "dae, max, beta 0.5": {"scale": "max", "beta": 0.5},
 }
 PROOF = ["no bonus", *METHODS, "dae, shuffled"]
-ALTERNATIVES = ["dae", "dae, beta 0.02", "dae, beta 2", "dae, scale max"]
-# The defaults are chosen on seeds from 100, and shown on seeds from 0.
+ALTERNATIVES = [agent for agent in AGENTS if agent not in PROOF]
+# The share of the run over which epsilon falls: SB3's default, and a slower fall.
+SEAS = {"deep sea": 0.1, "deep sea, slow epsilon": 0.3}
+# The defaults were tuned on other seeds than these.
 JOBS = [
-    *((task, agent, seed) for task in ("deep sea", "mountain car") for agent in ALTERNATIVES for seed in (100, 101)),
     *(("deep sea", agent, seed) for agent in PROOF for seed in range(10)),
-    *(("mountain car", agent, seed) for agent in ("no bonus", "dae", "random", "dae, shuffled") for seed in range(5)),
-    *((game, method, 0) for game in unvisited.POSITION_BYTE for method in METHODS),
+    *(("frozen lake", agent, seed) for agent in PROOF for seed in range(5)),
+    *(("deep sea, slow epsilon", agent, seed) for agent in PROOF[:4] for seed in range(10)),
+    *(("mountain car", agent, seed) for agent in ("no bonus", "dae") for seed in range(5)),
+    *((task, agent, seed) for task in ("deep sea", "frozen lake") for agent in ALTERNATIVES for seed in range(5)),
+    *((game, method, 1) for game in unvisited.POSITION_BYTE for method in METHODS),
 ]
 
 
 @functools.lru_cache(maxsize=1)
-def recording(game: str) -> tuple:
-    return unvisited.record_random_play(game, unvisited.TRAINING_STEPS + unvisited.HELD_OUT_STEPS)
+def recording(game: str, seed: int) -> tuple:
+    return unvisited.record_random_play(game, unvisited.TRAINING_STEPS + unvisited.HELD_OUT_STEPS, seed)
 
 
 def run(task: str, agent: str, seed: int) -> dict[str, float]:
     th.set_num_threads(1)
-    if task == "deep sea":
-        return deep_sea.dive(AGENTS[agent], seed)
-    if task == "mountain car":
-        return {"share_at_flag": mountain_car.last_episodes_at_flag(AGENTS[agent], seed)}
-    return unvisited.measure(agent, *recording(task), seed)
+    if task in SEAS:
+        return deep_sea.dive(AGENTS[agent], seed, exploration_fraction=SEAS[task])
+    if task in sparse_ppo.TASKS:
+        return {"share_at_goal": sparse_ppo.share_at_goal(task, AGENTS[agent], seed)}
+    return unvisited.measure(agent, *recording(task, seed), seed)
 
 
 def read_results() -> dict[tuple[str, str, int], dict[str, float]]:
@@ -75,22 +79,28 @@ def measure(jobs: list[tuple[str, str, int]], workers: int) -> None:
 
 def draw(results: dict) -> None:
     def values(task: str, agent: str) -> np.ndarray:
-        name = "episodes_to_goal" if task == "deep sea" else "share_at_flag"
+        name = "episodes_to_goal" if task in SEAS else "share_at_goal"
         return np.array([results[task, agent, seed][name] for seed in range(10) if (task, agent, seed) in results])
 
-    figure, (sea, car) = plt.subplots(1, 2, figsize=(10, 3.6), layout="constrained", width_ratios=(3, 2))
+    plt.rcParams.update({"font.size": 9})
+    figure, (*seas, lake) = plt.subplots(1, 3, figsize=(11, 3.8), layout="constrained")
     episodes = np.arange(1501)
     for order, agent in enumerate(PROOF):
         style = {"color": f"C{order - 1}" if order else "black", "linestyle": "-" if agent in METHODS[:4] else "--"}
-        # A small offset keeps equal counts visible.
-        sea.plot(episodes, (values("deep sea", agent)[:, None] <= episodes).sum(0) + 0.04 * (order - 3), label=agent, **style)
-        if len(shares := values("mountain car", agent)):
-            place = len(car.collections)
-            car.scatter(place + np.linspace(-0.2, 0.2, len(shares)), shares, color=style["color"], label=agent)
-    sea.set(title="Deep Sea 14, DQN", xlabel="episode", ylabel="seeds of 10 that have reached the goal", ylim=(-0.4, 10.4))
-    sea.legend(frameon=False, loc="upper left")
-    car.set(title="Mountain car, PPO; a dot is a seed", ylabel="share of the last episodes at the flag", ylim=(-0.04, 1.04))
-    car.set_xticks(range(len(car.collections)), [dots.get_label() for dots in car.collections])
+        for sea, task in zip(seas, SEAS, strict=True):
+            if len(found := values(task, agent)):
+                # A small offset keeps equal counts visible.
+                sea.plot(episodes, (found[:, None] <= episodes).sum(0) + 0.05 * (order - 3), label=agent, **style)
+        shares = values("frozen lake", agent)
+        lake.scatter(order + np.linspace(-0.25, 0.25, len(shares)), shares, s=18, color=style["color"])
+    for sea, fraction in zip(seas, SEAS.values(), strict=True):
+        sea.set(title=f"Deep Sea 14, DQN, exploration_fraction {fraction}", xlabel="episode", ylim=(-0.4, 10.4))
+    seas[0].set_ylabel("seeds of 10 that have reached the goal")
+    lake.set(
+        title="Frozen Lake 8x8, PPO; a dot is a seed", ylabel="share of the last episodes at the goal", ylim=(-0.04, 1.04)
+    )
+    lake.set_xticks(range(len(PROOF)), PROOF, rotation=30, ha="right")
+    figure.legend(*seas[0].get_legend_handles_labels(), loc="outside lower center", ncols=len(PROOF), frameon=False)
     figure.savefig(DOCS / "exploration.png", dpi=100)
 
 

@@ -82,8 +82,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--games", nargs="+", default=["Seaquest", "Breakout", "Qbert", "Riverraid"])
-    parser.add_argument("--rounds", type=int, default=3, help="turns for each run")
-    parser.add_argument("--seconds", type=float, default=2.5, help="the length of a turn")
+    parser.add_argument("--rounds", type=int, default=7, help="turns for each run")
+    parser.add_argument("--seconds", type=float, default=1.2, help="the length of a turn")
     parser.add_argument("--peers", type=Path, default=Path("build/peers"), help="where the peers are installed, on first use")
     args = parser.parse_args()
     if not args.peers.exists():

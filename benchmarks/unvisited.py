@@ -33,12 +33,12 @@ class Steps:
         return Transitions(*(column[rows] for column in self.recording))
 
 
-def record_random_play(game: str, steps: int) -> tuple[Transitions, np.ndarray]:
+def record_random_play(game: str, steps: int, seed: int) -> tuple[Transitions, np.ndarray]:
     """The transitions, and the player's position after each."""
     env = NatureAtariWrapper(gym.make(f"{game}NoFrameskip-v4"))
     frames = np.empty((2, steps, 1, 84, 84), np.uint8)
-    actions, positions = np.random.default_rng(0).integers(env.action_space.n, size=steps), np.empty(steps)
-    obs, _ = env.reset(seed=0)
+    actions, positions = np.random.default_rng(seed).integers(env.action_space.n, size=steps), np.empty(steps)
+    obs, _ = env.reset(seed=seed)
     for step, action in enumerate(actions):
         frames[0, step, 0] = obs[..., 0]
         obs, _, terminated, truncated, _ = env.step(action)

@@ -19,7 +19,7 @@ def test_the_q_table_reaches_the_values_of_the_bellman_equation():
 
 
 def test_the_own_code_example_trains_its_bonus():
-    assert own_code.train(2048).sb3_novelty_bonus.owner.clock.updates > 0
+    assert own_code.train(4096).sb3_novelty_bonus.owner.clock.updates > 0
 
 
 def test_the_own_method_and_the_own_encoder_pay_a_bonus():

@@ -6,7 +6,7 @@ from stable_baselines3 import DQN
 from support import Watch, atari, nature_dqn, same_weights
 from torch import nn
 
-from sb3_novelty import NaturePolicy, NatureRMSprop
+from sb3_novelty import NaturePolicy, NatureRMSprop, NatureScheduleCallback
 
 STACKS = spaces.Box(0, 255, (4, 84, 84), np.uint8)
 
@@ -138,3 +138,23 @@ def test_a_bfloat16_model_and_a_bare_policy_load_with_the_same_weights(tmp_path)
 def test_other_observations_are_refused():
     with pytest.raises(ValueError, match="VecFrameStack"):
         nature_dqn(atari().venv)
+
+
+@pytest.mark.parametrize("limit", [np.inf, 1e-3])
+def test_skipping_an_infinite_clip_changes_no_update_and_no_other_backward_pass(limit, monkeypatch):
+    def saliency(watch):
+        network = watch.model.q_net
+        network.zero_grad()
+        network(th.ones(1, 4, 84, 84, dtype=th.uint8)).sum().backward()
+        return network.layers[0].weight.grad is not None
+
+    settings = {"max_grad_norm": limit, "exploration_initial_eps": 1, "exploration_final_eps": 1}
+    plain = nature_dqn(atari(), **settings).learn(60)
+    norms, clip = [], th.nn.utils.clip_grad_norm_
+    monkeypatch.setattr(th.nn.utils, "clip_grad_norm_", lambda *args: norms.append(clip(*args).item()))
+    watch = Watch(saliency)
+    quick = nature_dqn(atari(), **settings).learn(60, [NatureScheduleCallback(), watch])
+    assert same_weights(plain.q_net, quick.q_net) and not same_weights(quick.q_net, quick.q_net_target)
+    assert all(watch.seen) and len(norms) == 5 and any(norms) == (limit < np.inf)
+    quick.train(1, 32)
+    assert norms[-1] > 0

@@ -68,6 +68,7 @@ def assert_bonus_is_stored(algorithm, observations, actions=None, method="random
     paid = np.float32(watch.seen[-16:])
     off_policy = hasattr(model, "replay_buffer")
     stored = model.replay_buffer.rewards[32:48] if off_policy else model.rollout_buffer.rewards
+    # Its size is not the point here: an autoencoder learns a few frames of noise by heart, and gives fresh noise small codes.
     assert paid.min() >= 0 and (paid > 0).mean() > 0.9 and callback.bonus.clock.updates > 0
     if model.get_vec_normalize_env() is None or off_policy or inside:
         np.testing.assert_allclose(stored, paid, rtol=1e-6)

@@ -55,8 +55,11 @@ class Bonus:
         self.shuffler = Shuffler(self._rng, wrapper.num_envs)
         self.clock = Clock()
         self.losses: dict[str, float] = {}
+        self._build_method(wrapper.method_settings)
+
+    def _build_method(self, settings: dict[str, Any]) -> None:
         with self.own_randomness():
-            self.method = wrapper.method_class(task, **wrapper.method_settings).to(task.device).eval()
+            self.method = self.wrapper.method_class(self.task, **settings).to(self.task.device).eval()
 
     @contextmanager
     def own_randomness(self) -> Iterator[None]:
@@ -174,6 +177,9 @@ class Bonus:
             if state["identity"][name] != value:
                 raise ValueError(f"The saved bonus has {name} {state['identity'][name]!r}, and this one has {value!r}. {cure}")
         if state["method"] is not None:
+            given, shown = self.wrapper.method_settings, self.method.settings_in(state["method"])
+            if left_open := {name: value for name, value in shown.items() if name in given and given[name] is None}:
+                self._build_method({**given, **left_open})
             try:
                 self.method.set_state(state["method"])
             except RuntimeError as error:

@@ -10,7 +10,7 @@ from sb3_novelty.bonus.engine import Bonus
 from sb3_novelty.bonus.task import Transitions
 
 CSV_NAME = "novelty.csv"
-_PROBES = 128
+_FEWEST_PROBES, _MOST_PROBES = 16, 128
 _FIRST_WINDOW = 100
 
 
@@ -20,6 +20,8 @@ class Window:
     def __init__(self, paid_so_far: int, log_every: int) -> None:
         # Early windows are short, so that a short trial has figures too.
         self.length = min(log_every, max(paid_so_far, _FIRST_WINDOW))
+        # In proportion to the window, or the short ones would cost several percent of the time.
+        self._probe_count = min(max(self.length // 20, _FEWEST_PROBES), _MOST_PROBES)
         self._bonuses: list[float] = []
         self._game_rewards: list[float] = []
         self._probes: list[Transitions] = []
@@ -29,7 +31,7 @@ class Window:
 
     def add(self, batch: Transitions, game_rewards: np.ndarray, bonuses: np.ndarray) -> None:
         probed = len(self._probes) * len(bonuses)
-        if probed < _PROBES and probed * self.length <= _PROBES * len(self):
+        if probed < self._probe_count and probed * self.length <= self._probe_count * len(self):
             self._probes.append(batch)
         self._bonuses += bonuses.tolist()
         self._game_rewards += game_rewards.tolist()

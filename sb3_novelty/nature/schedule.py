@@ -6,6 +6,7 @@ from stable_baselines3 import DQN
 from stable_baselines3.common.callbacks import BaseCallback, CheckpointCallback, EvalCallback
 
 from sb3_novelty.hooks import running_callbacks
+from sb3_novelty.nature.unclipped import SkipClip
 from sb3_novelty.run_folder import find_run_folder, write_record
 from sb3_novelty.settings import Count, Probability, checked
 
@@ -34,7 +35,8 @@ class NatureScheduleCallback(BaseCallback):
     """Lower epsilon over a fixed number of steps after the warm-up, however long the run is.
 
     The ends of the line are the model's ``exploration_initial_eps`` and ``exploration_final_eps``;
-    its ``exploration_fraction`` is not used.
+    its ``exploration_fraction`` is not used. With ``max_grad_norm=inf``, as in the recipe, it also saves the
+    time of SB3's gradient clip.
 
     :param anneal_steps: The length of the line.
     :param eval_epsilon: The epsilon of evaluations and of saved models.
@@ -47,6 +49,7 @@ class NatureScheduleCallback(BaseCallback):
         super().__init__()
         self.anneal_steps = anneal_steps
         self.eval_epsilon = eval_epsilon
+        self._skip_clip: SkipClip | None = None
 
     def _on_training_start(self) -> None:
         if not hasattr(self.model, "exploration_schedule"):
@@ -62,6 +65,7 @@ class NatureScheduleCallback(BaseCallback):
         ends = model.exploration_initial_eps, model.exploration_final_eps
         self._line = EpsilonLine(*ends, model.learning_starts, self.anneal_steps, self.locals["total_timesteps"])
         self.model.exploration_schedule = self._line
+        self._skip_clip = SkipClip(model)
         if folder := find_run_folder(self):
             write_record(folder, self.model, epsilon={**asdict(self._line), "evaluation": self.eval_epsilon})
 
@@ -76,6 +80,8 @@ class NatureScheduleCallback(BaseCallback):
 
     def _on_training_end(self) -> None:
         self.model.exploration_rate = self.eval_epsilon
+        if self._skip_clip is not None:
+            self._skip_clip.remove()
 
 
 def _check_numbers(model: DQN) -> None:

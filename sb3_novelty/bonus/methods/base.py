@@ -46,6 +46,11 @@ class NoveltyMethod(nn.Module, ABC):
         """The number of transitions that the work of a fit is in proportion to."""
         return min(len(experience), MAX_FIT_SIZE)
 
+    @staticmethod
+    def settings_in(state: dict[str, Any]) -> dict[str, Any]:
+        """Settings that a saved state shows. They stand in for any that the user leaves at ``None``."""
+        return {}
+
     def get_state(self) -> dict[str, Any]:
         optimisers = {name: optimiser.state_dict() for name, optimiser in self._optimisers().items()}
         return tensors_to_arrays({"networks": self.state_dict(), "optimisers": optimisers})

@@ -13,6 +13,8 @@ from torch import nn
 
 from sb3_novelty.threads import kernel_threads
 
+_BAND = 168
+
 
 class Mlp(nn.Module):
     """Linear layers of the given sizes, with a ReLU between each two.
@@ -86,22 +88,26 @@ def _affine(inputs: np.ndarray, weight: np.ndarray, start: np.ndarray, relu: boo
     for thread in prange(threads):
         first, last = outputs * np.int64(thread) // threads, outputs * np.int64(thread + 1) // threads
         for sample in range(len(inputs)):
-            _add_rows(inputs[sample], weight, first, start[sample % len(start), first:], relu, out[sample, first:last])
+            out[sample, first:last] = start[sample % len(start), first:last]
+        rows, scales = np.empty(_BAND + 4, np.uint32), np.empty(_BAND + 4, np.float32)
+        # A band of weights at a time, which then stays in the cache for all the samples.
+        for top in range(0, len(weight), _BAND):
+            for sample in range(len(inputs)):
+                band = inputs[sample, top : top + _BAND]
+                _add_rows(band, weight[top:], first, relu, rows, scales, out[sample, first:last])
     return out
 
 
 @njit(cache=True, fastmath={"contract"})
-def _add_rows(inputs: np.ndarray, weight: np.ndarray, first: int, start: np.ndarray, relu: bool, out: np.ndarray) -> None:
-    rows = np.empty(len(inputs) + 4, np.uint32)
-    scales = np.empty(len(inputs) + 4, np.float32)
+def _add_rows(
+    inputs: np.ndarray, weight: np.ndarray, first: int, relu: bool, rows: np.ndarray, scales: np.ndarray, out: np.ndarray
+) -> None:
     count = 0
     for row in range(len(inputs)):
         rows[count], scales[count] = row, inputs[row]
         count += not (inputs[row] <= 0 if relu else inputs[row] == 0)
     for padding in range(count, count + 4):
-        rows[padding], scales[padding] = 0, 0
-    for column in range(len(out)):
-        out[column] = start[column]
+        rows[padding], scales[padding] = rows[0], 0
     # Four rows at a time, so that the sums are loaded and stored a quarter as often.
     for i in range(0, count, 4):
         a, b = weight[rows[i], first:], weight[rows[i + 1], first:]

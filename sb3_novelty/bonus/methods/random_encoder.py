@@ -34,7 +34,8 @@ class RandomEncoder(ForwardModelMethod):
     def __init__(
         self, task: Task, hidden_sizes: tuple[Count, ...] | None = None, learning_rate: Positive | None = None
     ) -> None:
-        down = list(hidden_sizes or ((1000, 500, 250, 128) if task.is_large else (128, 64, 32)))
+        # Under dropout, a narrower or deeper network for small observations learns their mean, and its code collapses.
+        down = list(hidden_sizes or ((1000, 500, 250, 128) if task.is_large else (256, 128)))
         if len(down) < 2:
             raise ValueError(f"hidden_sizes needs at least two widths, such as [128, 32], not {down}.")
         sizes = [task.observation_size, *down, *down[-2:0:-1]]
@@ -54,6 +55,11 @@ class RandomEncoder(ForwardModelMethod):
 
     def train_encoder(self, experience: Experience, sample: np.ndarray) -> dict[str, float]:
         return {}
+
+    @staticmethod
+    def settings_in(state: dict[str, Any]) -> dict[str, Any]:
+        widths = [len(bias) for name, bias in state["networks"].items() if name.startswith("encoder.biases.")]
+        return {"hidden_sizes": tuple(widths[: len(widths) // 2 + 1])}
 
     def set_state(self, state: dict[str, Any]) -> None:
         super().set_state(state)
