@@ -30,13 +30,10 @@ AGENTS = {
 }
 PROOF = ["no bonus", *METHODS, "dae, shuffled"]
 ALTERNATIVES = [agent for agent in AGENTS if agent not in PROOF]
-# The share of the run over which epsilon falls: SB3's default, and a slower fall.
-SEAS = {"deep sea": 0.1, "deep sea, slow epsilon": 0.3}
 # The defaults were tuned on other seeds than these.
 JOBS = [
     *(("deep sea", agent, seed) for agent in PROOF for seed in range(10)),
     *(("frozen lake", agent, seed) for agent in PROOF for seed in range(5)),
-    *(("deep sea, slow epsilon", agent, seed) for agent in PROOF[:4] for seed in range(10)),
     *(("mountain car", agent, seed) for agent in ("no bonus", "dae") for seed in range(5)),
     *((task, agent, seed) for task in ("deep sea", "frozen lake") for agent in ALTERNATIVES for seed in range(5)),
     *((game, method, 1) for game in unvisited.POSITION_BYTE for method in METHODS),
@@ -50,8 +47,8 @@ def recording(game: str, seed: int) -> tuple:
 
 def run(task: str, agent: str, seed: int) -> dict[str, float]:
     th.set_num_threads(1)
-    if task in SEAS:
-        return deep_sea.dive(AGENTS[agent], seed, exploration_fraction=SEAS[task])
+    if task == "deep sea":
+        return deep_sea.dive(AGENTS[agent], seed)
     if task in sparse_ppo.TASKS:
         return {"share_at_goal": sparse_ppo.share_at_goal(task, AGENTS[agent], seed)}
     return unvisited.measure(agent, *recording(task, seed), seed)
@@ -79,28 +76,24 @@ def measure(jobs: list[tuple[str, str, int]], workers: int) -> None:
 
 def draw(results: dict) -> None:
     def values(task: str, agent: str) -> np.ndarray:
-        name = "episodes_to_goal" if task in SEAS else "share_at_goal"
+        name = "episodes_to_goal" if task == "deep sea" else "share_at_goal"
         return np.array([results[task, agent, seed][name] for seed in range(10) if (task, agent, seed) in results])
 
     plt.rcParams.update({"font.size": 9})
-    figure, (*seas, lake) = plt.subplots(1, 3, figsize=(11, 3.8), layout="constrained")
+    figure, (sea, lake) = plt.subplots(1, 2, figsize=(10, 3.8), layout="constrained")
     episodes = np.arange(1501)
     for order, agent in enumerate(PROOF):
         style = {"color": f"C{order - 1}" if order else "black", "linestyle": "-" if agent in METHODS[:4] else "--"}
-        for sea, task in zip(seas, SEAS, strict=True):
-            if len(found := values(task, agent)):
-                # A small offset keeps equal counts visible.
-                sea.plot(episodes, (found[:, None] <= episodes).sum(0) + 0.05 * (order - 3), label=agent, **style)
+        # A small offset keeps equal counts visible.
+        sea.plot(episodes, (values("deep sea", agent)[:, None] <= episodes).sum(0) + 0.05 * (order - 3), label=agent, **style)
         shares = values("frozen lake", agent)
         lake.scatter(order + np.linspace(-0.25, 0.25, len(shares)), shares, s=18, color=style["color"])
-    for sea, fraction in zip(seas, SEAS.values(), strict=True):
-        sea.set(title=f"Deep Sea 14, DQN, exploration_fraction {fraction}", xlabel="episode", ylim=(-0.4, 10.4))
-    seas[0].set_ylabel("seeds of 10 that have reached the goal")
+    sea.set(title="Deep Sea 14, DQN", xlabel="episode", ylabel="seeds of 10 that have reached the goal", ylim=(-0.4, 10.4))
     lake.set(
         title="Frozen Lake 8x8, PPO; a dot is a seed", ylabel="share of the last episodes at the goal", ylim=(-0.04, 1.04)
     )
-    lake.set_xticks(range(len(PROOF)), PROOF, rotation=30, ha="right")
-    figure.legend(*seas[0].get_legend_handles_labels(), loc="outside lower center", ncols=len(PROOF), frameon=False)
+    lake.set_xticks(range(len(PROOF)), [agent.replace(", ", ",\n") for agent in PROOF])
+    figure.legend(*sea.get_legend_handles_labels(), loc="outside lower center", ncols=len(PROOF), frameon=False)
     figure.savefig(DOCS / "exploration.png", dpi=100)
 
 
