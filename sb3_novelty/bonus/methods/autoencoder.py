@@ -34,7 +34,8 @@ class Autoencoder(RandomEncoder):
         hidden_sizes: tuple[Count, ...] | None = None,
         learning_rate: Positive | None = None,
     ) -> None:
-        super().__init__(task, hidden_sizes, learning_rate)
+        # A denoised frame's code moves so little that, at the usual rate, the forward model is no better than copying it.
+        super().__init__(task, hidden_sizes, learning_rate or (5e-4 if dropout and task.is_large else None))
         self.dropout, self.epochs, self.encoder_learning_rate = dropout, epochs, encoder_learning_rate
         observation, widest, *_, code = self.encoder.sizes
         self.decoder = Mlp([code, widest, observation], start_at_zero=True)

@@ -25,8 +25,8 @@ class ForwardModelMethod(NoveltyMethod):
     def __init__(self, task: Task, code_size: int, learning_rate: float | None) -> None:
         super().__init__(task)
         self.forward_model = Mlp([code_size + task.action_size, 256 if task.is_large else 128, code_size], start_at_zero=True)
-        # Small tasks explore best if a place is learnt in a few visits. On frames, that rate's noise hides what is new.
-        learning_rate = learning_rate or (5e-4 if task.is_large else 5e-3)
+        # Small tasks explore best if a place is learnt in a few visits.
+        learning_rate = learning_rate or (2e-3 if task.is_large else 5e-3)
         self.optimiser = th.optim.Adam(self.forward_model.parameters(), learning_rate, fused=True)
         self.register_buffer("code_mean", th.zeros(code_size))
         self.register_buffer("code_spread", th.ones(()))
