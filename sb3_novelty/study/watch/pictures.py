@@ -45,7 +45,8 @@ def save_first_layer(player: Player, moment: Moment, folder: Path) -> None:
 
     title = "The first layer's filters, each over its frames from the oldest to the newest. Red is positive."
     figure, grid = _grid(title, -(-len(filters) // 4), 4, (2.4, 0.7))
-    for weights, axes in zip(filters, grid.flat, strict=False):
+    for number, (weights, axes) in enumerate(zip(filters, grid.flat, strict=False), 1):
+        axes.text(-1.5, weights.shape[1] / 2, f"    {number}", ha="right", va="center", fontsize=9)
         strip = np.hstack([*np.pad(weights, ((0, 0), (0, 0), (0, 1)), constant_values=np.nan)])
         axes.imshow(strip, cmap="RdBu_r", vmin=-np.abs(filters).max(), vmax=np.abs(filters).max())
     figure.savefig(folder / "filters.png")

@@ -1,5 +1,6 @@
 """Draw a moment of play: the game, the agent's values, what the autoencoder keeps, and the recent bonuses."""
 
+import functools
 from collections import deque
 
 import numpy as np
@@ -14,11 +15,18 @@ _HISTORY = 2 * _PICTURE
 _INK, _DIM, _BAR, _MARK, _BACKGROUND = "#eeeeee", "#999999", "#4c8fc7", "#ffb14e", "#161616"
 
 
+@functools.cache
+def _glyph(character: str) -> tuple[Image.Image, float]:
+    """Its picture and its width. Setting the type anew would be most of a frame's time."""
+    font, picture = ImageFont.load_default(12), Image.new("L", (16, 16))
+    ImageDraw.Draw(picture).text((0, 0), character, 255, font)
+    return picture, font.getlength(character)
+
+
 class Canvas:
     def __init__(self, player: Player) -> None:
         self._player = player
         self.size = _SCREEN_WIDTH + _VALUES_WIDTH + (_BONUS_WIDTH if player.bonus else 0), _HEIGHT
-        self._font = ImageFont.load_default(12)
         self._bonuses: deque[float] = deque(maxlen=_HISTORY)
 
     def draw(self, moment: Moment) -> Image.Image:
@@ -34,7 +42,10 @@ class Canvas:
         return self._image
 
     def _text(self, x: float, y: float, text: str, colour: str = _INK) -> None:
-        self._pen.text((x, y), text, colour, self._font)
+        for character in text:
+            glyph, width = _glyph(character)
+            self._pen.bitmap((round(x), y), glyph, colour)
+            x += width
 
     def _paste(self, pixels: np.ndarray, x: int, y: int, size: tuple[int, int]) -> None:
         self._image.paste(Image.fromarray(pixels).resize(size, Image.Resampling.NEAREST), (x, y))
