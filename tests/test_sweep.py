@@ -90,6 +90,8 @@ def test_a_retyped_file_gives_the_presets_run(tmp_path, retype):
         (["--agents", str(ROOT / "hyperparams" / "dqn_dea.yml")], "dqn_dae.yml'?"),
         (["--agents", str(ROOT / "LICENSE")], "LICENSE is not"),
         (["--set", "bta=1"], "Did you mean 'beta'?"),
+        (["--set", "method=dae."], "Did you mean 'dae'?"),
+        (["--set", "method=mine.Method"], "cannot be imported"),
         (["--set", "beta=-1"], "0 or more"),
         (["--set", "beta"], "such as beta=0.01,0.05"),
         (["--agents", "nature", "--set", "beta=1"], "none of these agents has one"),

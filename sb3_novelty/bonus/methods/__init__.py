@@ -8,7 +8,7 @@ from sb3_novelty.bonus.methods.icm import IntrinsicCuriosity
 from sb3_novelty.bonus.methods.own_encoder import OwnEncoder
 from sb3_novelty.bonus.methods.random_encoder import RandomEncoder
 from sb3_novelty.bonus.methods.rnd import RandomNetworkDistillation
-from sb3_novelty.settings import choose
+from sb3_novelty.settings import choose, nearest
 
 METHODS: dict[str, type[NoveltyMethod]] = {
     "ae": Autoencoder,
@@ -25,7 +25,10 @@ def find_method(method: str | type[NoveltyMethod]) -> tuple[str, type[NoveltyMet
     if isinstance(method, str) and "." not in method:
         name = choose("VecNoveltyBonus's method", method, METHODS)
         return name, METHODS[name]
-    found = pkgutil.resolve_name(method) if isinstance(method, str) else method
+    try:
+        found = pkgutil.resolve_name(method) if isinstance(method, str) else method
+    except (ImportError, AttributeError, ValueError) as error:
+        raise ValueError(f"The method {method!r} cannot be imported ({error}). {nearest(method, METHODS)}") from error
     if not (isinstance(found, type) and issubclass(found, NoveltyMethod)):
         raise TypeError(f"method must be one of {', '.join(METHODS)}, or a subclass of NoveltyMethod, not {method!r}.")
     return found.__name__, found
