@@ -41,7 +41,7 @@ class Canvas:
             self._draw_bonuses(_SCREEN_WIDTH + _VALUES_WIDTH + 12)
         return self._image
 
-    def _text(self, x: float, y: float, text: str, colour: str = _INK) -> None:
+    def _text(self, x: float, y: int, text: str, colour: str = _INK) -> None:
         for character in text:
             glyph, width = _glyph(character)
             self._pen.bitmap((round(x), y), glyph, colour)
