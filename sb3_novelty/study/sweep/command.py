@@ -59,19 +59,22 @@ class Display:
 def sweep(args: Namespace) -> int:
     runs = plan(args)
     finished = {run.folder for run in runs if run.is_finished()}
-    todo = [run for run in runs if run.folder not in finished]
-    pool = SlurmPool(todo, args.partition, args.gpus, args.time) if args.slurm else LocalPool(todo, args.workers)
+    unfinished = [run for run in runs if run.folder not in finished]
+    pool = SlurmPool(unfinished, args.partition, args.gpus, args.time) if args.slurm else LocalPool(unfinished, args.workers)
     claim(runs)
     for run in runs:
         if run.folder in finished:
             with contextlib.suppress(BusyError), run.lock():
                 run.conclude()
-    print(f"{len(finished)} of {len(runs)} runs are finished." + (f" Training the rest, {pool}." if todo else ""), flush=True)
+    print(
+        f"{len(finished)} of {len(runs)} runs are finished." + (f" Training the rest, {pool}." if unfinished else ""),
+        flush=True,
+    )
     if args.steps < args.eval_every:
         print(f"No run will be scored: the first evaluation is at step {args.eval_every:,}. Lower --eval-every for that.")
 
-    display, left, failures = Display(todo), len(todo), 0
-    with _stop_requests() as signals, display.progress if todo else contextlib.nullcontext():
+    display, left, failures = Display(unfinished), len(unfinished), 0
+    with _stop_requests() as signals, display.progress if unfinished else contextlib.nullcontext():
         try:
             while left and not signals:
                 ended = pool.advance()
