@@ -14,6 +14,7 @@ from numba.extending import intrinsic, models, register_model
 
 # Summing in any order and fusing multiplies into adds, as BLAS does. NaN and infinity still propagate.
 _RELAXED = ("reassoc", "contract")
+_CACHE_LINE = 64
 
 
 class Lanes(types.Type):
@@ -65,6 +66,21 @@ def store(_typing: Any, array: Any, _offset: Any, lanes: Any) -> Any:
         builder.store(args[2], _address(context, builder, signature, args, lanes), align=4)
 
     return types.none(array, types.intp, lanes), emit
+
+
+@intrinsic
+def prefetch(_typing: Any, array: Any, _offset: Any, width: Any) -> Any:
+    """Start to fetch what :func:`load` would read, without waiting for it. Any offset is harmless."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        start = builder.bitcast(_address(context, builder, signature, args, Lanes(1)), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        fetch = builder.module.declare_intrinsic("llvm.prefetch", [cgutils.voidptr_t], kind)
+        for byte in range(0, 4 * len(width), _CACHE_LINE):
+            # For reading, into the second-level cache, as data.
+            builder.call(fetch, [builder.gep(start, [cgutils.int32_t(byte)]), *map(cgutils.int32_t, (0, 2, 1))])
+
+    return types.none(array, types.intp, width), emit
 
 
 @intrinsic

@@ -5,12 +5,15 @@ names one such row for each *tap* (position in the kernel). ``weight`` has the s
 outputs), with the last axis contiguous. Bit c of ``active[row]`` says whether channel c counts, which
 is how the ReLU is applied. ``width`` is a tuple with one item for each output that is held in
 registers at a time; its length must divide the number of outputs.
+
+The linear layer's weights outgrow the cache, and are read in an order that the CPU cannot foresee. So
+each piece is asked for one round before it is needed.
 """
 
 import numpy as np
 from numba import njit, prange
 
-from sb3_novelty.nature.simd import add, add_scaled, dot, load, lowest_bit, store, zeros
+from sb3_novelty.nature.simd import add, add_scaled, dot, load, lowest_bit, prefetch, store, zeros
 
 
 @njit(cache=True)
@@ -81,7 +84,9 @@ def _forward_windows(
             while bits:
                 channel = lowest_bit(bits)
                 bits &= bits - 1
-                store(tile, channel * lanes, load(weight, tap * tap_stride + channel * channel_stride + lane, width))
+                at = tap * tap_stride + channel * channel_stride + lane
+                prefetch(weight, at + lanes, width)
+                store(tile, channel * lanes, load(weight, at, width))
             for place in range(distinct):
                 row = used[place]
                 total = zeros(width)
@@ -164,6 +169,9 @@ def _backward_taps(
             for lane in range(0, outputs, lanes):
                 for channel in range(channels):
                     at = tap * tap_stride + channel * channel_stride + lane
+                    prefetch(weight_grad, at + lanes, width)
+                    if rows_of_channel[channel]:
+                        prefetch(weight, at + lanes, width)
                     total = load(weight_grad, at, width) if first else zeros(width)
                     bits = np.int64(rows_of_channel[channel])
                     while bits:

@@ -5,6 +5,8 @@ for each distinct patch in the batch, from its active inputs alone. The result i
 network's, up to the order of the sums. Nothing is cached between calls, so nothing can go stale.
 """
 
+import functools
+import operator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -81,7 +83,7 @@ class SparseHiddenLayers(th.autograd.Function):
             bias_grads.insert(0, grad.sum(0))
             by_tap = th.empty_like(th.from_numpy(layer.weight))
             parts = sparse_conv.backward(*layer, grad.numpy(), by_tap.numpy(), depth > 0, _width(layer.weight), threads)
-            grad = th.from_numpy(parts).sum(0)
+            grad = th.from_numpy(functools.reduce(operator.iadd, parts))
             if depth == 0:
                 by_axis = (by_tap / 255).reshape(2, 2, BLOCK, STACK, BLOCK, -1).permute(*np.argsort(_CONV1_AXES))
             else:
