@@ -9,7 +9,7 @@ from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
 
-from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
+from rich.progress import BarColumn, Progress, Task, TextColumn, TimeRemainingColumn
 
 from sb3_novelty.study.sweep.local import LocalPool
 from sb3_novelty.study.sweep.plan import claim, plan
@@ -32,28 +32,42 @@ class Display:
             auto_refresh=False,
         )
         self._steps = {run.folder: run.saved_steps() for run in runs}
-        self._bars: dict[Path, TaskID] = {}
-        self._all = self.progress.add_task("all", total=sum(run.steps for run in runs), completed=sum(self._steps.values()))
+        self._bars: dict[Path, Task] = {}
+        self._all = self._add_bar("all", sum(run.steps for run in runs), sum(self._steps.values()))
         self._printed_at = time.monotonic()
 
     def say(self, line: str) -> None:
         self.progress.console.out(line, highlight=False)
 
     def show(self, active: list[Run], ended: list[Run]) -> None:
+        all_learnt = 0
         for run in active:
             self._steps[run.folder] = steps = min(run.live_steps(), run.steps)
             if run.folder not in self._bars:
-                self._bars[run.folder] = self.progress.add_task(str(run), total=run.steps, completed=steps)
-            self.progress.update(self._bars[run.folder], completed=steps)
+                self._bars[run.folder] = self._add_bar(str(run), run.steps, steps)
+            bar = self._bars[run.folder]
+            learnt = max(steps - max(int(bar.completed), run.warm_up_steps()), 0)
+            self._move(bar, steps, learnt)
+            all_learnt += learnt
         for folder in self._bars.keys() - {run.folder for run in active}:
-            self.progress.remove_task(self._bars.pop(folder))
+            self.progress.remove_task(self._bars.pop(folder).id)
         self._steps.update({run.folder: run.steps for run in ended if run.is_finished()})
-        self.progress.update(self._all, completed=sum(self._steps.values()), refresh=True)
+        self._move(self._all, sum(self._steps.values()), all_learnt)
+        self.progress.refresh()
         if not self.progress.console.is_terminal and time.monotonic() > self._printed_at + _SECONDS_BETWEEN_LINES:
             self._printed_at = time.monotonic()
             for task in self.progress.tasks:
                 left = "" if task.time_remaining is None else f", {datetime.timedelta(seconds=task.time_remaining)} left"
                 self.say(f"{task.description}: {task.completed:,.0f} of {task.total:,} steps{left}")
+
+    def _add_bar(self, name: str, total: int, steps: int) -> Task:
+        self.progress.add_task(name, total=total, completed=steps)
+        return self.progress.tasks[-1]
+
+    def _move(self, bar: Task, steps: int, learnt: int) -> None:
+        """Only the ``learnt`` steps count towards the speed, since a warm-up is several times faster than the rest."""
+        bar.completed = steps - learnt
+        self.progress.update(bar.id, advance=learnt)
 
 
 def sweep(args: Namespace) -> int:

@@ -86,6 +86,13 @@ class Run:
         usage = read_json(attempts[0] / USAGE_NAME) if (attempts := self.attempts()) else {}
         return usage.get("steps") or self.saved_steps()
 
+    def warm_up_steps(self) -> int:
+        """With the step on which the bonus is fitted, which takes minutes."""
+        config = self.settings["config"]
+        counts = config.get("learning_starts", 0), config.get("n_envs", 1)
+        # Anything else is for the run itself to refuse.
+        return sum(count for count in counts if isinstance(count, int))
+
     def is_finished(self) -> bool:
         return self.saved_steps() >= self.steps
 
