@@ -103,6 +103,17 @@ def test_a_resume_that_died_before_its_first_step_changes_nothing(tmp_path):
     assert (run.steps, run.finished, len(run.scores)) == (100_000, False, 2)
 
 
+def test_an_epochs_cost_spans_a_resume_and_counts_a_repeated_row_once(tmp_path):
+    first = fake_run(tmp_path, [1], total=10**6)
+    second = fake_run(tmp_path, [1, 1], total=10**6, trained_agent=str(first / "resume" / "model.zip"))
+    header = "step,seconds,cpu_seconds,resident_bytes\n"
+    (first / "usage.csv").write_text(header + "0,0,0,1e9\n50000,10,9,2e9\n75000,110,99,4e9\n100000,999,999,9e9\n")
+    (second / "usage.csv").write_text(header + "75000,0,0,1e9\n100000,150,140,3e9\n110000,250,230,3e9\n")
+    (run,) = read_results(tmp_path, [])
+    expected = [[10, 9, 2, np.nan], [250, 230, 4, 200], [100, 90, 3, 100]]
+    np.testing.assert_allclose(run.costs_by_epoch().loc[[50_000, 100_000, 110_000]], expected)
+
+
 def test_scores_are_normalised_between_random_and_human(tmp_path):
     for seed in range(3):
         fake_run(tmp_path, [30.5], game="Breakout", seed=seed)
@@ -132,12 +143,13 @@ def test_seeds_are_drawn_within_each_game():
 
 
 @pytest.mark.parametrize(
-    "name", ["evaluations.npz", "novelty.csv", "sb3_novelty.json", "*/args.yml", "*/config.yml", "0.*.csv"]
+    "name", ["evaluations.npz", "novelty.csv", "usage.csv", "sb3_novelty.json", "*/args.yml", "*/config.yml", "0.*.csv"]
 )
 def test_a_file_cut_off_anywhere_spares_the_other_runs(tmp_path, name):
     fake_run(tmp_path, [5, 5])
     folder = fake_run(tmp_path, [7, 7], "dae")
     (folder / "novelty.csv").write_text("step,bonus_mean\n100,0.125\n200,0.125\n")
+    (folder / "usage.csv").write_text("step,seconds,cpu_seconds,resident_bytes\n0,0,0,1000000000\n100,2,2,1000000000\n")
     (folder / "0.monitor.csv").write_text("#{}\nr,l,t\n20.0,1000,1.5\n20.0,1000,2.5\n")
     (path,) = folder.glob(name)
     whole = path.read_bytes()
@@ -146,6 +158,7 @@ def test_a_file_cut_off_anywhere_spares_the_other_runs(tmp_path, name):
         sound, *others = read_results(tmp_path, [])
         assert list(sound.scores) == [5, 5]
         for run in others:
+            assert set(run.costs_by_epoch()["resident_gb"]) <= {1}
             assert (
                 set(run.scores) <= {7} and set(run.bonus.get("bonus_mean", [])) <= {0.125} and set(run.random_scores) <= {20}
             )

@@ -15,7 +15,9 @@ from support import ROOT
 from sb3_novelty.run_folder import read_record, read_zoo_file
 from sb3_novelty.study import cli
 from sb3_novelty.study.games import find_game
+from sb3_novelty.study.report.results import read_results
 from sb3_novelty.study.sweep import local
+from sb3_novelty.study.sweep.command import Display
 from sb3_novelty.study.sweep.plan import claim, plan
 
 TINY = ["--games", "breakout", "--eval-every", "200", "--eval-games", "1", "--hyperparams", "learning_starts:160"]
@@ -181,6 +183,19 @@ def test_the_pool_fills_the_cores_within_the_memory(tmp_path, monkeypatch, cores
     assert (pool.workers, pool.threads) == shape
 
 
+def test_the_time_left_goes_by_the_speed_after_the_warm_up(tmp_path):
+    (run,) = planned(tmp_path, "--games", "pong", "--agents", "dae", "--steps", 100_000)
+    record_progress(run, 0)
+    display, left = Display([run]), []
+    for now, steps in [(0, 0), (25, 25_000), (50, 50_004), (150, 50_004), (160, 51_000), (170, 52_000)]:
+        display.progress.get_time = lambda now=now: now
+        (run.attempts()[0] / "usage.json").write_text(json.dumps({"steps": steps}))
+        display.show([run], [])
+        assert [task.completed for task in display.progress.tasks] == [steps, steps]
+        left.append([task.time_remaining for task in display.progress.tasks])
+    assert left == [[None, None]] * 5 + [[480, 480]]
+
+
 def test_a_sweep_is_stopped_and_resumed_and_one_failure_spares_the_rest(tmp_path, capsys):
     config = yaml.safe_load((ROOT / "hyperparams" / "dqn_nature.yml").read_text())
     (tmp_path / "broken.yml").write_text(yaml.safe_dump({"atari": {**config["atari"], "frame_stack": 2}}))
@@ -222,3 +237,7 @@ def test_a_sweep_is_stopped_and_resumed_and_one_failure_spares_the_rest(tmp_path
 
     assert cli.main(["report", str(out)]) == 0
     assert (out / "report" / "evaluations.csv").read_text().count("Breakout,nature") == 6
+    (result,) = read_results(out, [])
+    assert result.costs["steps"].sum() == 1200 and result.costs["seconds"].sum() == pytest.approx(result.seconds, abs=1)
+    # Linux counts the peak only roughly.
+    assert 0.5 < result.costs["resident_bytes"].max() / result.peak_bytes < 1.05 and (out / "report" / "speed.png").exists()

@@ -64,6 +64,8 @@ class Painter:
                 "What it explains of recent frames.",
                 _logged("variance_explained"),
             ),
+            ("speed", "steps a second", "The speed after the warm-up, evaluations included.", _cost("steps_per_second")),
+            ("memory", "GB", "The process's resident memory, between checkpoints.", _cost("resident_gb")),
         ]
         for name, unit, caption, series in plots:
             yield Chart(name, caption, self._by_game(series, unit, with_reference=name == "scores"))
@@ -123,6 +125,10 @@ def _draw_band(axes: Axes, seeds: pd.DataFrame, style: dict) -> None:
 def _relative(run: Result) -> pd.Series:
     # A maximum of 0 or less, as in early Pong, would turn the curve over.
     return run.scores / run.scores.max() if run.scores.max() > 0 else run.scores[:0]
+
+
+def _cost(name: str) -> Callable[[Result], pd.Series]:
+    return lambda run: run.costs_by_epoch()[name]
 
 
 def _logged(*names: str) -> Callable[[Result], pd.Series]:

@@ -18,7 +18,7 @@ from sb3_novelty.bonus.log import CSV_NAME
 from sb3_novelty.run_folder import FORMAT_VERSION, read_json, read_record, read_zoo_file
 from sb3_novelty.saved_state import require_readable
 from sb3_novelty.study.games import EPOCH
-from sb3_novelty.study.usage import USAGE_NAME
+from sb3_novelty.study.usage import HISTORY_NAME, USAGE_NAME
 from sb3_novelty.study.zoo_config import ATARI_WRAPPER, parts, settings_of
 from sb3_novelty.study.zoo_folders import find_zoo_folders
 
@@ -28,7 +28,7 @@ _FRAME_SKIP = 4
 
 @dataclass(eq=False)
 class Segment:
-    """One zoo folder. ``scores`` and ``bonus`` are indexed by step."""
+    """One zoo folder. ``scores``, ``bonus`` and ``costs`` are indexed by step."""
 
     folder: Path
     args: dict[str, Any]
@@ -37,6 +37,7 @@ class Segment:
     usage: dict[str, Any] = field(default_factory=dict)
     scores: pd.Series = field(default_factory=lambda: pd.Series(dtype=float))
     bonus: pd.DataFrame = field(default_factory=pd.DataFrame)
+    costs: pd.DataFrame = field(default_factory=pd.DataFrame)
     parent: "Segment | None" = None
     is_branch: bool = False
     first_step: int = 0  # what to add to its own step count
@@ -64,7 +65,8 @@ def read_segments(root: Path, problems: list[tuple[Path, str]]) -> list[Segment]
         if (segment := attempt(folder, _read_settings, None)) is not None:
             segment.usage = attempt(folder / USAGE_NAME, read_json, {})
             segment.scores = attempt(folder / "evaluations.npz", _read_scores, segment.scores)
-            segment.bonus = attempt(folder / CSV_NAME, _read_bonus, segment.bonus)
+            segment.bonus = attempt(folder / CSV_NAME, _read_log, segment.bonus)
+            segment.costs = attempt(folder / HISTORY_NAME, _read_costs, segment.costs)
             segments.append(segment)
     _link(segments, lambda path: attempt(path, _steps_in_zip, None))
     return segments
@@ -88,13 +90,21 @@ def _read_scores(path: Path) -> pd.Series:
     return scores
 
 
-def _read_bonus(path: Path) -> pd.DataFrame:
+def _read_log(path: Path) -> pd.DataFrame:
     whole_lines = path.read_bytes().rpartition(b"\n")[0]
     rows = pd.read_csv(io.BytesIO(whole_lines), index_col="step", dtype=float) if whole_lines else pd.DataFrame()
     # Where the step falls back, the run was resumed in place, and the later rows stand.
     steps = rows.index.to_numpy(float)
     later_minimum = np.minimum.accumulate(np.append(steps, np.inf)[::-1])[::-1][1:]
     return rows[steps < later_minimum]
+
+
+def _read_costs(path: Path) -> pd.DataFrame:
+    """The steps and seconds since the row before, so that the parts of a run can be joined, and the memory."""
+    if len(rows := _read_log(path)) < 2:
+        return pd.DataFrame()
+    spans = rows[["seconds", "cpu_seconds"]].assign(steps=rows.index).diff()
+    return spans.assign(resident_bytes=rows["resident_bytes"]).iloc[1:]
 
 
 def _steps_in_zip(path: Path) -> int:
@@ -135,7 +145,7 @@ def _is_named(parent: Segment, child: Segment, named: Path) -> bool:
 
 
 def joined(chain: list[Segment], name: str) -> Any:
-    """The chain's ``scores`` or ``bonus`` on one step count. Where parts overlap, the later one stands."""
+    """The chain's ``scores``, ``bonus`` or ``costs`` on one step count. Where parts overlap, the later one stands."""
     pieces: list[Any] = []
     offset = 0
     for segment in chain:

@@ -34,6 +34,7 @@ class Result:
     has_bonus: bool
     scores: pd.Series
     bonus: pd.DataFrame
+    costs: pd.DataFrame
     random_scores: list[float]
     seconds: float | None
     peak_bytes: int | None
@@ -45,6 +46,18 @@ class Result:
     def final_score(self, horizon: int) -> float:
         """The mean of the evaluations in the last epochs up to that step."""
         return float(self.scores.loc[horizon - LAST_EPOCHS * EPOCH + 1 : horizon].mean())
+
+    def costs_by_epoch(self) -> pd.DataFrame:
+        """Each epoch's time and its largest sample of the memory, at its last step. The speed leaves the warm-up out."""
+        if self.costs.empty:
+            return pd.DataFrame(columns=["seconds", "cpu_seconds", "resident_gb", "steps_per_second"], dtype=float)
+        spans = self.costs.assign(step=self.costs.index).set_axis((self.costs.index - 1) // EPOCH)
+        epochs = spans.groupby(level=0)
+        learning = spans[spans["step"] - spans["steps"] >= self.settings.get("learning_starts", 0)].groupby(level=0).sum()
+        costs = epochs[["seconds", "cpu_seconds"]].sum()
+        costs["resident_gb"] = epochs["resident_bytes"].max() / 1e9
+        costs["steps_per_second"] = learning["steps"] / learning["seconds"]
+        return costs.set_axis(epochs["step"].max())
 
 
 def group(results: Iterable[Result], key: Callable[[Result], Key]) -> dict[Key, list[Result]]:
@@ -133,6 +146,7 @@ def _result(chain: list[Segment], settings: dict[str, Any], protocol: str, probl
         has_bonus=settings_of(parts(last.config, "vec_env_wrapper"), BONUS) is not None,
         scores=scores,
         bonus=bonus,
+        costs=joined(chain, "costs"),
         random_scores=warm_up_scores(chain[0]),
         seconds=sum(usage["seconds"] for usage in usages) or None,
         peak_bytes=max((usage["peak_bytes"] for usage in usages), default=None),
