@@ -33,6 +33,12 @@ def count_surfacings(rams: Iterable[np.ndarray]) -> tuple[int, int]:
     return surfacings, refills
 
 
+def play_game(player: Player) -> dict[str, int]:
+    moments = [(moment.ram, moment.score) for moment in player.play()]
+    surfacings, refills = count_surfacings(ram for ram, _ in moments)
+    return {"score": int(moments[-1][1]), "surfacings": surfacings, "refills": refills}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", type=Path, help="a run's folder, or one of its zips")
@@ -40,7 +46,7 @@ def main() -> None:
     parser.add_argument("--best", action="store_true", help="play the agent of the best evaluation")
     args = parser.parse_args()
     try:
-        player = Player(args.run, args.best)
+        player = Player(args.run, args.best, with_bonus=False)
     except ValueError as error:
         parser.error(str(error))
     if "Seaquest" not in player.env_id:
@@ -48,8 +54,7 @@ def main() -> None:
 
     print("game,score,surfacings,refills")
     for game in range(args.games):
-        moments = [(moment.ram, moment.score) for moment in player.play()]
-        print(game, f"{moments[-1][1]:g}", *count_surfacings(ram for ram, _ in moments), sep=",")
+        print(game, *play_game(player).values(), sep=",")
 
 
 if __name__ == "__main__":

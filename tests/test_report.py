@@ -110,7 +110,7 @@ def test_an_epochs_cost_spans_a_resume_and_counts_a_repeated_row_once(tmp_path):
     (first / "usage.csv").write_text(header + "0,0,0,1e9\n50000,10,9,2e9\n75000,110,99,4e9\n100000,999,999,9e9\n")
     (second / "usage.csv").write_text(header + "75000,0,0,1e9\n100000,150,140,3e9\n110000,250,230,3e9\n")
     (run,) = read_results(tmp_path, [])
-    expected = [[10, 9, 2, np.nan], [250, 230, 4, 200], [100, 90, 3, 100]]
+    expected = [[50_000, 10, 9, 2, np.nan], [50_000, 250, 230, 4, 200], [10_000, 100, 90, 3, 100]]
     np.testing.assert_allclose(run.costs_by_epoch().loc[[50_000, 100_000, 110_000]], expected)
 
 

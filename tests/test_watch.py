@@ -47,12 +47,14 @@ def test_the_player_shows_the_agents_own_values_and_a_whole_game(run):
     moments = list(player.play())
     assert [moment.score is not None for moment in moments] == [False] * (len(moments) - 1) + [True]
     assert moments[0].lives == 4 and moments[-1].lives == 1
-    assert 0.85 < np.mean([moment.action == moment.values.argmax() for moment in moments]) < 1
+    assert 0.85 < np.mean([moment.action == player.values(moment).argmax() for moment in moments]) < 1
     moment = moments[50]
-    np.testing.assert_allclose(moment.values, player.model.q_net(th.tensor(moment.stack[None]))[0].detach(), rtol=1e-5)
+    np.testing.assert_allclose(player.values(moment), player.model.q_net(th.tensor(moment.stack[None]))[0].detach(), rtol=1e-5)
     assert np.array_equal(moment.transition.observations[0, 0], moment.stack[-1])
     error = player.bonus.errors(moment.transition)[0]
     assert moment.bonus == pytest.approx(0.1 * min(error / normaliser, 10), rel=1e-2) and moment.bonus > 0
+    quick = list(Player(run, with_bonus=False).play())
+    assert [moment.action for moment in quick] == [moment.action for moment in moments] and quick[50].bonus is None
 
 
 @pytest.mark.parametrize(
@@ -67,7 +69,8 @@ def test_other_agents_can_be_watched(tmp_path, preset, hyperparams):
     folder = zoo_train(tmp_path, preset=preset, env="BreakoutNoFrameskip-v4", steps=16, hyperparams=hyperparams)
     assert cli.main(["watch", str(tmp_path), "--steps", "5", "--out", str(folder / "-here")]) == 0
     assert len(frames_of(folder / "-here" / "game.mp4")) == 5
-    assert next(Player(folder).play()).values.shape == (4,)
+    player = Player(folder)
+    assert player.values(next(player.play())).shape == (4,)
 
 
 def test_the_most_novel_moments_are_separate_events():

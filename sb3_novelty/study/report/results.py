@@ -49,12 +49,13 @@ class Result:
 
     def costs_by_epoch(self) -> pd.DataFrame:
         """Each epoch's time and its largest sample of the memory, at its last step. The speed leaves the warm-up out."""
+        sums = ["steps", "seconds", "cpu_seconds"]
         if self.costs.empty:
-            return pd.DataFrame(columns=["seconds", "cpu_seconds", "resident_gb", "steps_per_second"], dtype=float)
+            return pd.DataFrame(columns=[*sums, "resident_gb", "steps_per_second"], dtype=float)
         spans = self.costs.assign(step=self.costs.index).set_axis((self.costs.index - 1) // EPOCH)
         epochs = spans.groupby(level=0)
         learning = spans[spans["step"] - spans["steps"] >= self.settings.get("learning_starts", 0)].groupby(level=0).sum()
-        costs = epochs[["seconds", "cpu_seconds"]].sum()
+        costs = epochs[sums].sum()
         costs["resident_gb"] = epochs["resident_bytes"].max() / 1e9
         costs["steps_per_second"] = learning["steps"] / learning["seconds"]
         return costs.set_axis(epochs["step"].max())

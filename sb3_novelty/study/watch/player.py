@@ -26,11 +26,10 @@ from sb3_novelty.study.zoo_folders import find_zoo_folders, require_exists
 
 
 class Moment(NamedTuple):
-    """One step of play. The values are for ``stack``, on which the agent acted; all else is from after the action."""
+    """One step of play. The agent acted on ``stack``; all else is from after the action."""
 
     step: int
     stack: np.ndarray
-    values: np.ndarray
     action: int
     screen: np.ndarray
     ram: np.ndarray
@@ -62,9 +61,14 @@ def find_zip(given: Path, best: bool) -> Path:
 
 
 class Player:
-    """:param path: A run's folder, or one of its zips. :param best: In a folder, take the best evaluation's agent."""
+    """Plays one game after another.
 
-    def __init__(self, path: Path, best: bool = False, seed: int = 0) -> None:
+    :param path: A run's folder, or one of its zips.
+    :param best: In a folder, take the best evaluation's agent.
+    :param with_bonus: Score each step's novelty, if the run had a bonus. The play is the same, and quicker, without.
+    """
+
+    def __init__(self, path: Path, best: bool = False, seed: int = 0, with_bonus: bool = True) -> None:
         self.zip = find_zip(path, best)
         folder = self.zip.parent.parent if self.zip.parent.name == FOLDER_NAME else self.zip.parent
         args, config = read_zoo_file(folder, "args.yml"), read_zoo_file(folder, "config.yml")
@@ -84,11 +88,10 @@ class Player:
         self._env = VecFrameStack(env, config["frame_stack"]) if config.get("frame_stack") else env
         self.model: Any = ALGOS[args["algo"]].load(self.zip, device="cpu", custom_objects={"buffer_size": 1}, verbose=0)
         self.model.set_random_seed(seed)
-        self.bonus = self._restore_bonus()
+        self.bonus = self._restore_bonus(attached(self.model).get("bonus") if with_bonus else None)
         self._scored: tuple[float | None, Transitions | None] = None, None
 
-    def _restore_bonus(self) -> Bonus | None:
-        state = attached(self.model).get("bonus")
+    def _restore_bonus(self, state: object) -> Bonus | None:
         for wrapper in vec_layers(self._env):
             if isinstance(wrapper, VecNoveltyBonus):
                 wrapper.arm(self._score, lambda: True)
@@ -115,8 +118,8 @@ class Player:
         return "Action probabilities" if hasattr(self.model.policy, "get_distribution") else "Q-values"
 
     @th.no_grad()
-    def _values(self, stack: th.Tensor) -> np.ndarray:
-        policy = self.model.policy
+    def values(self, moment: Moment) -> np.ndarray:
+        policy, stack = self.model.policy, th.as_tensor(moment.stack[None])
         if hasattr(policy, "get_distribution"):
             return policy.get_distribution(stack).distribution.probs[0].numpy()
         return (policy.q_net(stack) if hasattr(policy, "q_net") else policy.quantile_net(stack).mean(1))[0].numpy()
@@ -132,6 +135,6 @@ class Player:
             score = info["episode"]["r"] if "episode" in info else None
             # At the end, the console has already started the next game.
             seen = last_seen if score is not None else (ale.getScreenRGB(), ale.getRAM(), ale.lives())
-            yield Moment(step, stack[0].numpy(), self._values(stack), int(action[0]), *seen, score, *self._scored)
+            yield Moment(step, stack[0].numpy(), int(action[0]), *seen, score, *self._scored)
             if score is not None:
                 return

@@ -52,12 +52,13 @@ class Canvas:
 
     def _draw_values(self, moment: Moment, left: int) -> None:
         self._text(left, 7, f"{self._player.value_name}; orange is the action taken")
+        values = self._player.values(moment)
         # Actions differ by little, so the bars span the lowest to the highest.
-        lengths = 2 + 88 * (moment.values - moment.values.min()) / (np.ptp(moment.values) or 1)
+        lengths = 2 + 88 * (values - values.min()) / (np.ptp(values) or 1)
         for action, name in enumerate(self._player.action_names):
             top, taken = 32 + 23 * action, action == moment.action
             self._text(left, top, name.lower(), _MARK if taken else _DIM)
-            self._text(left + 96, top, f"{moment.values[action]:.3f}", _MARK if taken else _INK)
+            self._text(left + 96, top, f"{values[action]:.3f}", _MARK if taken else _INK)
             self._pen.rectangle((left + 150, top + 2, left + 150 + lengths[action], top + 13), _MARK if taken else _BAR)
 
     def _draw_frames(self, moment: Moment, left: int) -> None:
