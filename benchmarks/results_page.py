@@ -1,0 +1,201 @@
+"""Redraw the figures and refill the tables of docs/results.md, from the CSV files in docs/data alone.
+
+python -m benchmarks.results_page
+"""
+
+import re
+from collections.abc import Callable
+from operator import itemgetter
+from pathlib import Path
+
+import matplotlib
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, FuncFormatter, NullFormatter
+
+from sb3_novelty.study.games import EPOCH
+from sb3_novelty.study.report.figures import STYLE
+from sb3_novelty.study.report.published import published_scores, reference_curves
+from sb3_novelty.study.report.results import LAST_EPOCHS
+
+DOCS = Path(__file__).parents[1] / "docs"
+DATA = Path("data", "seaquest")
+FULL_LENGTH = 100 * EPOCH
+COLOURS = {"nature": "C0", "dae": "C1", "ae": "C2", "dae_steady": "C3"}
+NAMES_IN_THE_REPORT = {"nature": "DQN", "ae": "autoencoder", "dae": "denoising autoencoder"}
+THE_REPORT = "Chockalingam et al."
+
+Runs = dict[str, pd.DataFrame]
+
+
+def read_tables(data: Path, suffix: str = "") -> Runs:
+    files = {agent: data / f"{agent}{suffix}.csv" for agent in COLOURS}
+    return {agent: pd.read_csv(file, index_col="step") for agent, file in files.items() if file.exists()}
+
+
+def _curve_cells(scores: pd.Series) -> list[str]:
+    last = scores.loc[scores.index[-1] - LAST_EPOCHS * EPOCH + 1 :]
+    spread = f"{scores.mean():,.0f} ± {scores.std(ddof=0):,.0f}"
+    return [_millions(scores.index[-1]), spread, f"{last.mean():,.0f}", f"{scores.max():,.0f}"]
+
+
+def score_table(runs: Runs, best_games: Runs) -> list[list[str]]:
+    rows = [["Agent", "Steps", "All epochs", "Last 10", "Best epoch", "Best agent, fresh games"]]
+    for agent, run in runs.items():
+        games = best_games.get(agent)
+        fresh = "" if games is None else f"{games['score'].mean():,.0f} ± {games['score'].std():,.0f}"
+        rows.append([f"**[`{agent}`]({DATA}/{agent}.csv)**", *_curve_cells(run["score"]), fresh])
+    reference = reference_curves("Seaquest")
+    rows += [[f"nnabla-rl's DQN, seed {seed}", *_curve_cells(reference[seed]), ""] for seed in reference]
+    for row in published_scores("Seaquest").sort_values("source", kind="stable").itertuples():
+        spread = f"{row.average:,.0f}" + ("" if pd.isna(row.deviation) else f" ± {row.deviation:,.0f}")
+        best = "" if pd.isna(row.best) else f"{row.best:,.0f}"
+        rows.append([f"{row.source}, {row.agent}", _millions(row.steps), spread, "", best, ""])
+    return rows
+
+
+def surfacing_table(best_games: Runs) -> list[list[str]]:
+    rows = [["Best agent of", "From step", "Games", "Surfacings a game", "With oxygen taken", "Games with oxygen taken"]]
+    for agent, games in best_games.items():
+        counts = f"{games['surfacings'].mean():.2f}", f"{games['refills'].mean():.2f}", f"{(games['refills'] > 0).mean():.0%}"
+        rows.append([f"[`{agent}`]({DATA}/{agent}_best.csv)", _millions(games.index[0]), str(len(games)), *counts])
+    return rows
+
+
+def bonus_share(epochs: pd.DataFrame) -> pd.Series:
+    return epochs["bonus_mean"] / (epochs["bonus_mean"] + epochs["game_reward_mean"])
+
+
+def bonus_table(runs: Runs) -> list[list[str]]:
+    steps = [2 * EPOCH, *range(20 * EPOCH, FULL_LENGTH + 1, 20 * EPOCH)]
+    shares = {agent: bonus_share(run) for agent, run in runs.items() if "bonus_mean" in run}
+    steps = [step for step in steps if any(step in share.index for share in shares.values())]
+    rows = [["The bonus's share in the epoch up to", *map(_millions, steps)]]
+    for agent, share in shares.items():
+        rows.append([f"`{agent}`", *(f"{100 * share[step]:.2g}%" if step in share.index else "" for step in steps)])
+    return rows
+
+
+def speed(epochs: pd.DataFrame) -> pd.Series:
+    """After the warm-up. By the CPU's time, which other work on the machine adds little to."""
+    return (epochs["timed_steps"] / epochs["cpu_seconds"]).iloc[1:]
+
+
+def cost_table(runs: Runs, peaks: pd.Series) -> list[list[str]]:
+    rows = [["Agent", "Steps", "Wall time", "CPU time", "Steps a CPU second, median epoch", "Peak memory"]]
+    for agent, run in runs.items():
+        hours = [f"{run[name].sum() / 3600:.1f} h" for name in ("seconds", "cpu_seconds")]
+        rows.append([f"`{agent}`", _millions(run.index[-1]), *hours, f"{speed(run).median():.0f}", f"{peaks[agent]:.2f} GB"])
+    return rows
+
+
+def _millions(steps: int) -> str:
+    return f"{steps / 1e6:g}M"
+
+
+def fill_tables(page: str, tables: dict[str, list[list[str]]]) -> str:
+    """Each table follows a comment with its name."""
+    for name, (header, *rows) in tables.items():
+        lines = [f"| {' | '.join(row)} |\n" for row in [header, *rows]]
+        lines.insert(1, "|---" * len(header) + "|\n")
+        page, found = re.subn(rf"(?<=<!-- {name} -->\n)(\|.*\n)*", "".join(lines), page)
+        if found != 1:
+            raise ValueError(f"The page needs one line `<!-- {name} -->`, and has {found}.")
+    return page
+
+
+def _panels(titles: list[str], columns: int, height: float) -> tuple[Figure, list[Axes]]:
+    figure = Figure(figsize=(10, height), layout="constrained")
+    rows = -(-len(titles) // columns)
+    panels = [figure.add_subplot(rows, columns, place, title=title, xlabel="steps") for place, title in enumerate(titles, 1)]
+    for axes in panels:
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    return figure, panels
+
+
+def _draw_reference(axes: Axes, game: str, until: int) -> None:
+    curves = reference_curves(game).loc[:until]
+    lines = axes.plot(curves.index, curves.to_numpy(), color="0.6", linestyle=":", linewidth=1)
+    lines[0].set_label("nnabla-rl's DQN, each seed")
+
+
+def draw_scores(runs: Runs) -> Figure:
+    figure, panels = _panels(list(runs), min(len(runs), 2), 0.4 + 3 * -(-len(runs) // 2))
+    published = published_scores("Seaquest").query("source == @THE_REPORT").set_index("agent")
+    top = 1.05 * max(published["best"].max(), *(run["score"].max() for run in runs.values()))
+    for axes, (agent, run) in zip(panels, runs.items(), strict=True):
+        axes.plot(run["score"], color=COLOURS[agent], linewidth=1.3)
+        _draw_reference(axes, "Seaquest", FULL_LENGTH)
+        if agent in NAMES_IN_THE_REPORT:
+            for name, line in [("average", "--"), ("best", "-.")]:
+                level = published.loc[NAMES_IN_THE_REPORT[agent], name]
+                axes.axhline(level, color="black", linestyle=line, linewidth=0.8, label=f"the report's {name} for this agent")
+        axes.set(xlim=(0, FULL_LENGTH), ylim=(0, top), ylabel="mean score of 10 games")
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
+    return figure
+
+
+def draw_by_agent(runs: Runs, plots: dict[str, Callable[[pd.DataFrame], pd.Series]]) -> Figure:
+    """:param plots: Each panel's title, and what it shows of a run."""
+    figure, panels = _panels(list(plots), len(plots), 3.1)
+    for axes, series in zip(panels, plots.values(), strict=True):
+        for agent, run in runs.items():
+            axes.plot(series(run), color=COLOURS[agent], linewidth=1.3, label=agent)
+        axes.update_datalim([(0, 0)])
+        axes.autoscale_view()
+        axes.set_xlim(left=0)
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
+    return figure
+
+
+def draw_bonus(runs: Runs) -> Figure:
+    plots = {
+        "The bonus's share of the reward": bonus_share,
+        "The normaliser": itemgetter("normaliser"),
+        "Variance explained": itemgetter("variance_explained"),
+    }
+    figure = draw_by_agent({agent: run for agent, run in runs.items() if "bonus_mean" in run}, plots)
+    share = figure.axes[0]
+    share.set_yscale("log")
+    share.yaxis.set(major_formatter=FuncFormatter(lambda value, _: f"{100 * value:g}%"), minor_formatter=NullFormatter())
+    return figure
+
+
+def draw_breakout(data: Path) -> Figure:
+    figure, (axes,) = _panels(["Breakout"], 1, 2.8)
+    figure.set_figwidth(6)
+    for file in sorted(data.glob("breakout_seed*.csv")):
+        axes.plot(pd.read_csv(file, index_col="step"), linewidth=1.3, label=f"nature, seed {file.stem.rpartition('seed')[2]}")
+    _draw_reference(axes, "Breakout", 20 * EPOCH)
+    axes.set_ylabel("mean score of 5 games")
+    axes.legend(frameon=False)
+    return figure
+
+
+def redraw(docs: Path) -> None:
+    runs, best_games = read_tables(docs / DATA), read_tables(docs / DATA, "_best")
+    peaks = pd.read_csv(docs / DATA / "peak_memory.csv", index_col="agent")["peak_gb"]
+    tables = {
+        "scores": score_table(runs, best_games),
+        "surfacings": surfacing_table(best_games),
+        "bonus": bonus_table(runs),
+        "costs": cost_table(runs, peaks),
+    }
+    page = docs / "results.md"
+    page.write_text(fill_tables(page.read_text(encoding="utf-8"), tables), encoding="utf-8")
+    costs = {"Steps a CPU second, evaluations included": speed, "Resident memory, GB": itemgetter("resident_gb")}
+    with matplotlib.rc_context(STYLE):
+        figures = {
+            "scores": draw_scores(runs),
+            "bonus": draw_bonus(runs),
+            "costs": draw_by_agent(runs, costs),
+            "breakout": draw_breakout(docs / "data"),
+        }
+        (docs / "results").mkdir(exist_ok=True)
+        for name, figure in figures.items():
+            figure.savefig(docs / "results" / f"{name}.png", dpi=100)
+
+
+if __name__ == "__main__":
+    redraw(DOCS)
