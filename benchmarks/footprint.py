@@ -117,10 +117,10 @@ def peak_resident() -> int:
     return 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
-def autoencoder_fit(game: str) -> dict[str, float]:
+def autoencoder_fit(game: str, precision: str = "float32") -> dict[str, float]:
     """A fit on 50,000 frames through the callback, with the forward model's catching up."""
     rows, callback = recorded_play(game), NoveltyCallback()
-    env = VecFrameStack(VecNoveltyBonus(nature_env(game), settle_steps=0), 4)
+    env = VecFrameStack(VecNoveltyBonus(nature_env(game), settle_steps=0, precision=precision), 4)
     model = DQN(NaturePolicy, env, replay_buffer_class=FrameReplayBuffer, learning_starts=0, train_freq=1, gradient_steps=0)
     fill(model.replay_buffer, rows, 50_000)
     return {"s to fit dae": seconds(lambda: model.learn(4, callback), 1), "MB peak": peak_resident() / 1e6}

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +47,11 @@ def side_by_side(args: argparse.Namespace) -> None:
         show_turns(game, ["stock", "dae"], args, side_by_side=True)
 
 
+def precisions(args: argparse.Namespace) -> None:
+    for game in args.games:
+        show_turns(game, ["stock", "dae", "dae, bfloat16"], args)
+
+
 def other_bonuses(args: argparse.Namespace) -> None:
     show_turns(args.games[0], ["stock", "stock + dae", "stock, 4 envs + RLeXplore ICM", "rnd", "icm"], args)
     show_turns(args.games[0], ["ppo dae", "ppo rnd", "ppo icm"], args)
@@ -68,11 +74,13 @@ def figures_of(function: Callable[[str], dict[str, float]]) -> Callable[[argpars
 PARTS = {
     "learning": learning,
     "side-by-side": side_by_side,
+    "precision": precisions,
     "other-bonuses": other_bonuses,
     "profile": figures_of(profile.milliseconds_per_update),
     "replay-memory": replay_memory,
     "full-buffer": figures_of(footprint.full_buffer),
     "fit": figures_of(footprint.autoencoder_fit),
+    "fit-bfloat16": figures_of(partial(footprint.autoencoder_fit, precision="bfloat16")),
     "evaluation": figures_of(footprint.evaluation_and_import),
     "start-up": figures_of(footprint.start_up),
 }

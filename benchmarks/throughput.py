@@ -39,6 +39,7 @@ SETUPS = {
     "dae": Setup("dqn_dae"),
     "nature, 1 env": Setup("dqn_nature", ONE_ENV),
     "dae, 1 env": Setup("dqn_dae", ONE_ENV),
+    "dae, bfloat16": Setup("dqn_dae", {"policy_kwargs": {"precision": "bfloat16"}}),
     "rnd": Setup("dqn_dae", bonus("rnd")),
     "icm": Setup("dqn_dae", bonus("icm")),
     "stock + dae": Setup(None, bonus("dae"), "sb3_novelty.NoveltyCallback"),

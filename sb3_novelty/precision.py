@@ -20,6 +20,11 @@ def resolve_precision(precision: Precision, device: th.device) -> Precision:
     return "bfloat16" if native else "float32"
 
 
+def q_network_precision(precision: Precision, device: th.device) -> Precision:
+    """As :func:`resolve_precision`, but on a CPU the sparse float32 layers outrun dense bfloat16 ones."""
+    return "float32" if precision == "auto" and device.type == "cpu" else resolve_precision(precision, device)
+
+
 def computing_in(precision: Precision, device: th.device) -> th.autocast:
     """A context in which layers on ``device`` compute at that precision."""
     return th.autocast(device.type, th.bfloat16, enabled=resolve_precision(precision, device) == "bfloat16")

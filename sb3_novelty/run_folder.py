@@ -15,7 +15,7 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnv, VecMonitor
 
 from sb3_novelty.hooks import running_callbacks, vec_layers
-from sb3_novelty.precision import resolve_precision
+from sb3_novelty.precision import q_network_precision
 from sb3_novelty.private_api import has_own_logger
 
 RECORD_NAME = "sb3_novelty.json"
@@ -61,7 +61,7 @@ def write_record(folder: Path, model: BaseAlgorithm, **sections: Any) -> None:
         },
         "device": str(model.device),
         "threads": th.get_num_threads(),
-        "precision": resolve_precision(getattr(model.policy, "precision", "float32"), model.device),
+        "precision": q_network_precision(getattr(model.policy, "precision", "float32"), model.device),
         **sections,
     }
     write_json(folder / RECORD_NAME, record)

@@ -52,6 +52,13 @@ def test_an_exact_bonus_reaches_the_td_target(monkeypatch, precision, beta):
     assert (targets[0].ravel() - without_bonus).tolist() == pytest.approx([0, beta], abs=3e-7)
 
 
+@pytest.mark.parametrize("native, expected", [(True, "bfloat16"), (False, "float32")])
+def test_auto_precision_follows_the_hardware(monkeypatch, native, expected):
+    monkeypatch.setattr("sb3_novelty.precision.cpu_has_bfloat16", lambda: native)
+    env = constant(counters(), precision="auto")
+    assert env.task(small_dqn(env)).precision == expected
+
+
 def test_the_bonus_is_in_the_returns_before_advantages_are_computed():
     model = PPO("MlpPolicy", constant(counters()), n_steps=40, batch_size=40, n_epochs=1, gamma=1, gae_lambda=1, seed=0)
     model.learn(80, NoveltyCallback())

@@ -72,10 +72,10 @@ def test_bfloat16_is_close_and_gives_float32():
     assert 1e-5 < (values - expected).abs().max() < 0.05
 
 
-@pytest.mark.parametrize("native, expected", [(True, "bfloat16"), (False, "float32")])
-def test_auto_precision_follows_the_hardware(monkeypatch, native, expected):
-    monkeypatch.setattr("sb3_novelty.precision.cpu_has_bfloat16", lambda: native)
-    assert th.equal(make_policy(precision="auto").q_net(noise(1)), make_policy(precision=expected).q_net(noise(1)))
+@pytest.mark.parametrize("stacks", [noise(1), noise(1).float()], ids=["sparse", "dense"])
+def test_auto_precision_keeps_the_faster_float32_on_a_cpu_with_bfloat16(monkeypatch, stacks):
+    monkeypatch.setattr("sb3_novelty.precision.cpu_has_bfloat16", lambda: True)
+    assert th.equal(make_policy(precision="auto").q_net(stacks), make_policy().q_net(stacks))
 
 
 @pytest.mark.parametrize("layer", [0, 2, 4, 7])

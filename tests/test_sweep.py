@@ -59,6 +59,12 @@ def test_the_default_is_the_reports_study(tmp_path):
     assert {(run.steps, run.settings["eval_every"], run.settings["eval_games"]) for run in runs} == {(5 * 10**6, 50_000, 10)}
 
 
+def test_auto_precision_is_float32_on_a_cpu_with_bfloat16(tmp_path, monkeypatch):
+    monkeypatch.setattr("sb3_novelty.precision.cpu_has_bfloat16", lambda: True)
+    runs = planned(tmp_path, "--games", "pong", "--precision", "auto", "--device", "cpu")
+    assert {run.settings["precision"] for run in runs} == {"float32"}
+
+
 def test_a_grid_multiplies_only_the_agents_with_a_bonus(tmp_path):
     grid = "--set", "beta=0.01,5e-2", "hidden_sizes=[64,32],[32,16]"
     runs = planned(tmp_path, "--games", "pong", "--agents", "nature", "DAE", *grid)

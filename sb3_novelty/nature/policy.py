@@ -13,7 +13,7 @@ from torch import nn
 from sb3_novelty.nature.optimizer import NatureRMSprop
 from sb3_novelty.nature.patches import SCREEN, STACK
 from sb3_novelty.nature.sparse_network import SparseHiddenLayers, in_kernel_layout
-from sb3_novelty.precision import Precision, computing_in, resolve_precision
+from sb3_novelty.precision import Precision, computing_in, q_network_precision
 from sb3_novelty.settings import checked
 
 
@@ -47,11 +47,12 @@ class NatureQNetwork(BasePolicy):
     def forward(self, obs: th.Tensor) -> th.Tensor:
         if obs.shape[1:] != (STACK, SCREEN, SCREEN):
             raise ValueError(f"The Q-network takes stacks of shape (batch, 4, 84, 84), not {tuple(obs.shape)}.")
-        if obs.is_cpu and obs.dtype == th.uint8 and len(obs) and resolve_precision(self.precision, obs.device) == "float32":
+        precision = q_network_precision(self.precision, obs.device)
+        if obs.is_cpu and obs.dtype == th.uint8 and len(obs) and precision == "float32":
             weights, biases = [layer.weight for layer in self._hidden], [layer.bias for layer in self._hidden]
             hidden = SparseHiddenLayers.apply(obs, *weights, *biases).relu()
         else:
-            with computing_in(self.precision, obs.device):
+            with computing_in(precision, obs.device):
                 hidden = self.layers[:-1](obs / 255)
         # The last layer is always float32: a bonus is far below bfloat16's spacing at Q = 1.
         return self.layers[-1](hidden.float())
@@ -70,7 +71,7 @@ class NatureQNetwork(BasePolicy):
 class NaturePolicy(DQNPolicy):
     """The Nature network with its optimiser.
 
-    :param precision: ``"float32"``, ``"bfloat16"`` for the hidden layers, or ``"auto"`` to choose by the hardware.
+    :param precision: ``"float32"``, ``"bfloat16"`` for the hidden layers, or ``"auto"``: bfloat16 on a GPU that has it.
     :param optimizer_class: The optimiser.
     :param optimizer_kwargs: Its settings, apart from the learning rate.
     """

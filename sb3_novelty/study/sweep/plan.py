@@ -10,7 +10,7 @@ from typing import Any
 
 from stable_baselines3.common.utils import get_device
 
-from sb3_novelty.precision import Precision, resolve_precision
+from sb3_novelty.precision import Precision, q_network_precision
 from sb3_novelty.run_folder import read_json, write_json
 from sb3_novelty.saved_state import require_readable
 from sb3_novelty.study.games import find_game
@@ -39,7 +39,7 @@ def plan(args: Namespace) -> list[Run]:
     if begun_at and args.precision in (None, "auto"):
         precision = begun_at
     try:
-        precision = resolve_precision(precision, get_device(args.device))
+        precision = q_network_precision(precision, get_device(args.device))
     except RuntimeError as error:
         raise ValueError(f"There is no device {args.device!r}. Choose from: auto, cpu, cuda.") from error
     expressions = parse_hyperparams(args.hyperparams)
