@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import resource
 import subprocess
 import sys
 import tempfile
@@ -22,6 +21,7 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecEnv, VecFrameStack
 
 from sb3_novelty import FrameReplayBuffer, NatureAtariWrapper, NaturePolicy, NoveltyCallback, ResumeCallback, VecNoveltyBonus
+from sb3_novelty.study.usage import peak_resident
 
 STACKS, ENVS = gym.spaces.Box(0, 255, (4, 84, 84), np.uint8), 4
 
@@ -111,10 +111,6 @@ def full_buffer(game: str) -> dict[str, float]:
         figures["s for save"] = seconds(lambda: model.save(Path(folder, "model")))
         figures["s for load"] = seconds(lambda: DQN.load(Path(folder, "model"), buffer_size=1))
     return figures
-
-
-def peak_resident() -> int:
-    return 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
 def autoencoder_fit(game: str, precision: str = "float32") -> dict[str, float]:

@@ -202,6 +202,14 @@ def test_the_time_left_goes_by_the_speed_after_the_warm_up(tmp_path):
     assert left == [[None, None]] * 5 + [[480, 480]]
 
 
+def test_a_runs_peak_memory_is_its_own_and_not_its_launchers():
+    measure = "import psutil; from sb3_novelty.study.usage import peak_resident; b'x' * 200_000_000"
+    measure += "; print(peak_resident(), psutil.Process().memory_info().rss)"
+    launch = f"import subprocess, sys; b'x' * 1_500_000_000; subprocess.run([sys.executable, '-c', {measure!r}])"
+    peak, now = map(int, subprocess.check_output([sys.executable, "-c", launch], cwd=ROOT).split())
+    assert 150e6 < peak - now < 300e6
+
+
 def test_a_sweep_is_stopped_and_resumed_and_one_failure_spares_the_rest(tmp_path, capsys):
     config = yaml.safe_load((ROOT / "hyperparams" / "dqn_nature.yml").read_text())
     (tmp_path / "broken.yml").write_text(yaml.safe_dump({"atari": {**config["atari"], "frame_stack": 2}}))

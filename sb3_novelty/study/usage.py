@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import re
 import resource
 import time
 from pathlib import Path
@@ -15,6 +16,13 @@ USAGE_NAME = "usage.json"
 HISTORY_NAME = "usage.csv"
 _EVERY_SECONDS = 2
 _STEPS_PER_ROW = 10_000
+
+
+def peak_resident() -> int:
+    """The most bytes that this process has held."""
+    # ru_maxrss starts at the peak of the process that launched this one. VmHWM does not, but gVisor's Linux lacks it.
+    own_kb = re.findall(rb"VmHWM:\s+(\d+)", Path("/proc/self/status").read_bytes())
+    return 1024 * min([*map(int, own_kb), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss])
 
 
 class UsageCallback(BaseCallback):
@@ -57,7 +65,6 @@ class UsageCallback(BaseCallback):
 
     def _write_latest(self) -> None:
         self._written: float = time.monotonic()
-        peak_kb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        usage = {"steps": self.model.num_timesteps, "seconds": self._written - self._started, "peak_bytes": 1024 * peak_kb}
+        usage = {"steps": self.model.num_timesteps, "seconds": self._written - self._started, "peak_bytes": peak_resident()}
         with contextlib.suppress(OSError):
             write_json(self._folder / USAGE_NAME, usage)
