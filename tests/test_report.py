@@ -114,6 +114,20 @@ def test_an_epochs_cost_spans_a_resume_and_counts_a_repeated_row_once(tmp_path):
     np.testing.assert_allclose(run.costs_by_epoch().loc[[50_000, 100_000, 110_000]], expected)
 
 
+@pytest.mark.parametrize("resumed_at", [1, 30_000, 49_996, 50_000, 75_312, 99_999])
+def test_every_step_is_timed_once_wherever_the_checkpoint_fell(tmp_path, resumed_at):
+    first = fake_run(tmp_path, [1], total=10**6)
+    second = fake_run(tmp_path, [1, 1], total=10**6, trained_agent=str(first / "resume" / "model.zip"))
+    for folder, start in [(first, 0), (second, resumed_at)]:
+        steps = [start, *(step for step in range(0, 100_001, 10_000) if step > start)]
+        rows = [f"{step},{2 * (step - start)},{step - start},1e9\n" for step in steps]
+        (folder / "usage.csv").write_text("step,seconds,cpu_seconds,resident_bytes\n" + "".join(rows))
+    (run,) = read_results(tmp_path, [])
+    costs = run.costs_by_epoch()
+    assert list(costs.index) == [50_000, 100_000]
+    np.testing.assert_allclose(costs[["steps", "seconds", "cpu_seconds"]], [[50_000, 100_000, 50_000]] * 2)
+
+
 def test_scores_are_normalised_between_random_and_human(tmp_path):
     for seed in range(3):
         fake_run(tmp_path, [30.5], game="Breakout", seed=seed)

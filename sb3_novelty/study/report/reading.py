@@ -153,9 +153,20 @@ def joined(chain: list[Segment], name: str) -> Any:
         piece = getattr(segment, name)
         if len(piece):
             piece = piece.set_axis(piece.index.astype(int) + offset)
+            if name == "costs":
+                pieces = [_costs_until(earlier, piece.index[0] - int(piece["steps"].iloc[0])) for earlier in pieces]
             last_kept = offset if segment.first_step else piece.index[0] - 1
             pieces = [*(earlier[earlier.index <= last_kept] for earlier in pieces), piece]
     return pd.concat(pieces) if pieces else getattr(chain[0], name)
+
+
+def _costs_until(costs: pd.DataFrame, step: int) -> pd.DataFrame:
+    """A checkpoint can fall between two rows. The later row then keeps its share of the time up to there."""
+    kept = costs[costs.index - costs["steps"] < step]
+    ends = np.minimum(kept.index, step)
+    steps = kept["steps"] - (kept.index - ends)
+    times = {name: kept[name] * steps / kept["steps"] for name in ("seconds", "cpu_seconds")}
+    return kept.assign(steps=steps, **times).set_axis(ends)
 
 
 def warm_up_scores(segment: Segment) -> list[float]:
