@@ -49,6 +49,12 @@ def score_best_agent(run: Result, games: int, file: Path) -> None:
         pd.DataFrame(played).to_csv(file, index=False)
 
 
+def record_peaks(peaks: dict[str, float], file: Path) -> None:
+    """Agents that another sweep trained keep their rows, as they keep their other files."""
+    known = pd.read_csv(file, index_col="agent")["peak_gb"].to_dict() if file.exists() else {}
+    pd.Series(known | peaks, name="peak_gb").to_csv(file, index_label="agent", float_format="%.3f")
+
+
 def collect(sweep: Path, games: int, data: Path) -> None:
     problems: list[tuple[Path, str]] = []
     runs = [run for run in read_results(sweep, problems) if (run.game, run.seed) == ("Seaquest", 0) and len(run.scores)]
@@ -58,8 +64,7 @@ def collect(sweep: Path, games: int, data: Path) -> None:
     for run in runs:
         epochs(run).to_csv(data / f"{run.agent}.csv", float_format="%.6g")
         score_best_agent(run, games, data / f"{run.agent}_best.csv")
-    peaks = pd.Series({run.agent: run.peak_bytes / 1e9 for run in runs}, name="peak_gb")
-    peaks.to_csv(data / "peak_memory.csv", index_label="agent", float_format="%.3f")
+    record_peaks({run.agent: run.peak_bytes / 1e9 for run in runs}, data / "peak_memory.csv")
 
 
 def main() -> None:

@@ -32,3 +32,10 @@ def test_an_epochs_bonus_weighs_each_row_by_its_steps():
         dict.fromkeys(seaquest.BONUS_FIGURES, (9.0, 9.0, 1.0, 5.0, np.nan)), [50_100, 50_200, 51_000, 100_004, 100_008]
     )
     assert seaquest.bonus_by_epoch(log)["bonus_mean"].to_dict() == pytest.approx({100_000: 2.6, 150_000: 5})
+
+
+def test_a_sweep_of_some_agents_keeps_the_others_peaks(tmp_path):
+    file = tmp_path / "peak_memory.csv"
+    seaquest.record_peaks({"nature": 1.0, "dae": 1.25}, file)
+    seaquest.record_peaks({"dae": 1.5, "ae": 1.125}, file)
+    assert file.read_text().split() == ["agent,peak_gb", "nature,1.000", "dae,1.500", "ae,1.125"]
