@@ -156,7 +156,9 @@ def draw_bonus(runs: Runs) -> Figure:
         "Variance explained": itemgetter("variance_explained"),
     }
     figure = draw_by_agent({agent: run for agent, run in runs.items() if "bonus_mean" in run}, plots)
-    share = figure.axes[0]
+    share, normaliser, _ = figure.axes
+    # Each encoder's codes have a scale of their own, so the normalisers are orders of magnitude apart.
+    normaliser.set_yscale("log")
     share.set_yscale("log")
     share.yaxis.set(major_formatter=FuncFormatter(lambda value, _: f"{100 * value:g}%"), minor_formatter=NullFormatter())
     return figure
