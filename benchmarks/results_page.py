@@ -159,6 +159,7 @@ def draw_bonus(runs: Runs) -> Figure:
     share, normaliser, _ = figure.axes
     # Each encoder's codes have a scale of their own, so the normalisers are orders of magnitude apart.
     normaliser.set_yscale("log")
+    normaliser.yaxis.set(major_formatter=EngFormatter(sep=""), minor_formatter=NullFormatter())
     share.set_yscale("log")
     share.yaxis.set(major_formatter=FuncFormatter(lambda value, _: f"{100 * value:g}%"), minor_formatter=NullFormatter())
     return figure
