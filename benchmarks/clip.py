@@ -16,7 +16,7 @@ from benchmarks.seaquest import FRESH_SEED
 from sb3_novelty.study.watch.player import Player
 from sb3_novelty.study.watch.video import FRAMES_PER_SECOND, Canvas
 
-SECONDS = 15
+SECONDS = 13
 # A GIF plays in a README, which a video file does not. Without dithering, only what moves is stored.
 TO_GIF = "split[a][b];[a]palettegen=96[p];[b][p]paletteuse=dither=none"
 
