@@ -40,11 +40,15 @@ def _curve_cells(scores: pd.Series) -> list[str]:
     return [_millions(scores.index[-1]), spread, f"{last.mean():,.0f}", f"{scores.max():,.0f}"]
 
 
+def _fresh_cell(games: pd.Series, scores: pd.Series) -> str:
+    spread, step = f"{games.mean():,.0f} ± {games.std():,.0f}", games.index[0]
+    return spread if step == scores.idxmax() else f"{spread} (from {_millions(step)}, not the best epoch)"
+
+
 def score_table(runs: Runs, best_games: Runs) -> list[list[str]]:
     rows = [["Agent", "Steps", "All epochs", "Last 10", "Best epoch", "Best agent, fresh games"]]
     for agent, run in runs.items():
-        games = best_games.get(agent)
-        fresh = "" if games is None else f"{games['score'].mean():,.0f} ± {games['score'].std():,.0f}"
+        fresh = _fresh_cell(best_games[agent]["score"], run["score"]) if agent in best_games else ""
         rows.append([f"**[`{agent}`]({DATA}/{agent}.csv)**", *_curve_cells(run["score"]), fresh])
     reference = reference_curves("Seaquest")
     rows += [[f"nnabla-rl's DQN, seed {seed}", *_curve_cells(reference[seed]), ""] for seed in reference]

@@ -21,10 +21,11 @@ def test_the_pages_tables_and_figures_come_from_the_csv_files_alone(tmp_path):
     assert {f"(results/{figure.name})" in page for figure in (tmp_path / "results").iterdir()} == {True}
 
 
-def test_the_score_row_is_that_worked_by_hand():
+@pytest.mark.parametrize(("step", "remark"), [(1_000_000, ""), (950_000, " (from 0.95M, not the best epoch)")])
+def test_the_score_row_is_that_worked_by_hand(step, remark):
     run = pd.DataFrame({"score": 100.0 * np.arange(20)}, 50_000 * np.arange(1, 21))
-    _, row, *_ = results_page.score_table({"ae": run}, {"ae": pd.DataFrame({"score": [1000, 2000, 3000]})})
-    assert row[1:] == ["1M", "950 ± 577", "1,450", "1,900", "2,000 ± 1,000"]
+    _, row, *_ = results_page.score_table({"ae": run}, {"ae": pd.DataFrame({"score": [1000, 2000, 3000]}, 3 * [step])})
+    assert row[1:] == ["1M", "950 ± 577", "1,450", "1,900", "2,000 ± 1,000" + remark]
 
 
 def test_an_epochs_bonus_weighs_each_row_by_its_steps():
