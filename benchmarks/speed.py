@@ -11,6 +11,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch as th
+
 from benchmarks import footprint, profile
 from benchmarks.throughput import take_turns
 
@@ -40,6 +42,16 @@ def learning(args: argparse.Namespace) -> None:
         speed = show_turns(game, ["stock", "stock, 4 envs", "nature", "dae", "nature, 1 env", "dae, 1 env"], args)
         costs = [1 - speed[f"dae{envs}"] / speed[f"nature{envs}"] for envs in ("", ", 1 env")]
         print(f"{game:10}the bonus costs {costs[0]:.1%} of the speed at 4 envs, {costs[1]:.1%} at 1", flush=True)
+
+
+def gpu(args: argparse.Namespace) -> None:
+    if not th.cuda.is_available():
+        print("There is no CUDA GPU.")
+        return
+    print(th.cuda.get_device_name())
+    for game in args.games:
+        others = ["dae_report", "dae, 1 env", "dae, bfloat16", "rnd"] if game == args.games[0] else []
+        show_turns(game, ["stock", "stock, 4 envs", "nature", "dae", *others], args)
 
 
 def side_by_side(args: argparse.Namespace) -> None:
@@ -73,6 +85,7 @@ def figures_of(function: Callable[[str], dict[str, float]]) -> Callable[[argpars
 
 PARTS = {
     "learning": learning,
+    "gpu": gpu,
     "side-by-side": side_by_side,
     "precision": precisions,
     "other-bonuses": other_bonuses,
@@ -94,7 +107,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=1.2, help="the length of a turn")
     parser.add_argument("--peers", type=Path, default=Path("build/peers"), help="where the peers are installed, on first use")
     args = parser.parse_args()
-    if not args.peers.exists():
+    if not args.peers.exists() and {"other-bonuses", "replay-memory"} & set(args.parts):
         subprocess.run([sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", args.peers, *PEERS], check=True)
     sys.path.append(str(args.peers))
     os.environ["PYTHONPATH"] = os.pathsep.join(sys.path)

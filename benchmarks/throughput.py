@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
 
+import torch as th
 import yaml
 
 from benchmarks.probes import REPLY
@@ -28,6 +29,7 @@ class Setup:
 
 
 def bonus(method: str) -> dict:
+    """The wrapper's defaults, as in the presets, but with no further fit after this benchmark's short warm-up."""
     return {"vec_env_wrapper": {"sb3_novelty.VecNoveltyBonus": {"method": method, "settle_steps": 0}}}
 
 
@@ -36,10 +38,11 @@ SETUPS = {
     "stock": Setup(),
     "stock, 4 envs": Setup(None, FOUR_ENVS),
     "nature": Setup("dqn_nature"),
-    "dae": Setup("dqn_dae"),
+    "dae": Setup("dqn_dae", bonus("dae")),
+    "dae_report": Setup("dqn_dae_report"),
     "nature, 1 env": Setup("dqn_nature", ONE_ENV),
-    "dae, 1 env": Setup("dqn_dae", ONE_ENV),
-    "dae, bfloat16": Setup("dqn_dae", {"policy_kwargs": {"precision": "bfloat16"}}),
+    "dae, 1 env": Setup("dqn_dae", bonus("dae") | ONE_ENV),
+    "dae, bfloat16": Setup("dqn_dae", bonus("dae") | {"policy_kwargs": {"precision": "bfloat16"}}),
     "rnd": Setup("dqn_dae", bonus("rnd")),
     "icm": Setup("dqn_dae", bonus("icm")),
     "stock + dae": Setup(None, bonus("dae"), "sb3_novelty.NoveltyCallback"),
@@ -85,12 +88,10 @@ def take_turns(names: list[str], game: str, rounds: int, seconds: float, side_by
     copies, threads = (2, 1) if side_by_side else (1, os.cpu_count())
     turns: dict[str, list[dict]] = {name: [] for name in names}
     with tempfile.TemporaryDirectory() as folder:
-        # One-thread runs can warm up together; runs on every core would stall each other.
-        with ThreadPoolExecutor(copies) as pool:
-            runs = {
-                name: list(pool.map(lambda setup: Run(setup, game, threads, folder), [SETUPS[name]] * copies))
-                for name in names
-            }
+        # Runs on every core would stall each other's warm-ups, unless a GPU does their arithmetic.
+        with ThreadPoolExecutor(len(names) if th.cuda.is_available() else copies) as pool:
+            starting = {name: [pool.submit(Run, SETUPS[name], game, threads, folder) for _ in range(copies)] for name in names}
+        runs = {name: [future.result() for future in futures] for name, futures in starting.items()}
         for _ in range(rounds):
             for name, group in runs.items():
                 for run in group:

@@ -13,6 +13,7 @@ from scipy.stats import mannwhitneyu
 
 from sb3_novelty import NatureAtariWrapper, NoveltyMethod, Task, Transitions
 from sb3_novelty.bonus.methods import METHODS
+from sb3_novelty.bonus.task import fit_size
 
 # The submarine's depth, and how far the chicken has crossed.
 POSITION_BYTE = {"Seaquest": 97, "Freeway": 14}
@@ -77,7 +78,7 @@ def measure(name: str, recording: Transitions, positions: np.ndarray, seed: int 
     started = time.process_time()
     method.fit(training)
     fit_seconds = time.process_time() - started
-    for _ in range(method.fit_size(training) // 32):
+    for _ in range(fit_size(training) // 32):
         method.update(training.sample(32))
 
     usual = errors(method, familiar)

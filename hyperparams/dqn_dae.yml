@@ -5,15 +5,12 @@ atari:
   vec_env_wrapper:
     - sb3_novelty.VecNoveltyBonus:
         method: dae
+        # The rest are the wrapper's defaults.
+        architecture: patches
         dropout: 0.5
-        # bonus = beta * (error / largest error / (t * decay_constant)) ** power, where t counts decay periods from 1
-        beta: 0.05
-        scale: max
-        decay_period: 50000
-        decay_constant: 0.9
-        power: 1
-        # Train the encoder once, on the warm-up.
-        settle_steps: 0
+        beta: 0.1
+        scale: excess
+        decay_period: null
         retrain_every: null
   frame_stack: 4
   policy: sb3_novelty.NaturePolicy

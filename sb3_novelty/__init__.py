@@ -1,6 +1,7 @@
 """The Nature DQN and an exploration bonus, as parts for Stable-Baselines3."""
 
 from sb3_novelty.bonus.callback import NoveltyCallback
+from sb3_novelty.bonus.cells import CellCountCallback
 from sb3_novelty.bonus.methods import NoveltyMethod
 from sb3_novelty.bonus.task import Task, Transitions
 from sb3_novelty.bonus.wrapper import VecNoveltyBonus
@@ -12,6 +13,7 @@ from sb3_novelty.replay.buffer import FrameReplayBuffer
 from sb3_novelty.resume.callback import ResumeCallback
 
 __all__ = [
+    "CellCountCallback",
     "FrameReplayBuffer",
     "NatureAtariWrapper",
     "NaturePolicy",

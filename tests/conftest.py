@@ -11,8 +11,26 @@ th.set_num_threads(1)
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+@pytest.fixture(autouse=True)
+def one_thread_afterwards():
+    yield
+    th.set_num_threads(1)
+
+
 @pytest.fixture(params=[1, 2])
 def threads(request):
     th.set_num_threads(request.param)
-    yield request.param
-    th.set_num_threads(1)
+    return request.param
+
+
+@pytest.fixture
+def exact_float32(monkeypatch):
+    """By default, torch lets a GPU's convolutions round their inputs to TF32."""
+    monkeypatch.setattr(th.backends.cudnn, "allow_tf32", False)
+
+
+@pytest.fixture(
+    params=["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not th.cuda.is_available(), reason="needs a GPU"))]
+)
+def device(request, exact_float32):
+    return request.param

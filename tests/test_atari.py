@@ -2,28 +2,60 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from stable_baselines3 import PPO
-from stable_baselines3.common.atari_wrappers import EpisodicLifeEnv, MaxAndSkipEnv, NoopResetEnv, WarpFrame
+from stable_baselines3.common.atari_wrappers import EpisodicLifeEnv, MaxAndSkipEnv, NoopResetEnv, StickyActionEnv, WarpFrame
 from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.monitor import Monitor
 from support import Watch, atari, small_dqn
 
 from sb3_novelty import NatureAtariWrapper, NatureScheduleCallback
+from sb3_novelty.nature.fast_envs import VecThreadedGames, speed_up, undo_speed_up
 
 
-@pytest.mark.parametrize("game", ["Seaquest", "Breakout"])
-def test_frames_match_sb3_byte_for_byte(game):
-    ours = NatureAtariWrapper(gym.make(f"{game}NoFrameskip-v4"))
-    stock = WarpFrame(EpisodicLifeEnv(MaxAndSkipEnv(NoopResetEnv(gym.make(f"{game}NoFrameskip-v4")))))
+def without_clock(info):
+    return {**info, "episode": {**info.get("episode", {}), "t": None}}
+
+
+@pytest.mark.parametrize(
+    "game, sticky, inner",
+    [
+        ("Seaquest", 0, Monitor),
+        ("Breakout", 0.25, Monitor),
+        ("Qbert", 0, lambda env: env),
+        ("Breakout", 0, gym.wrappers.RecordEpisodeStatistics),
+    ],
+)
+def test_steps_match_sb3s_wrappers_byte_for_byte(game, sticky, inner):
+    ours, stock = (inner(gym.make(f"{game}NoFrameskip-v4")) for _ in range(2))
+    ours = NatureAtariWrapper(ours, sticky)
+    stock = WarpFrame(EpisodicLifeEnv(MaxAndSkipEnv(NoopResetEnv(StickyActionEnv(stock, sticky) if sticky else stock))))
+    assert (ours.console is None) == (inner is gym.wrappers.RecordEpisodeStatistics)
     assert np.array_equal(ours.reset(seed=3)[0], stock.reset(seed=3)[0])
     lives = set()
     for action in np.random.default_rng(0).integers(ours.action_space.n, size=800):
         mine, theirs = ours.step(action), stock.step(action)
         assert np.array_equal(mine[0], theirs[0])
-        assert mine[1:4] == (np.clip(theirs[1], -1, 1), *theirs[2:4])
+        assert (*mine[1:4], without_clock(mine[4])) == (np.clip(theirs[1], -1, 1), *theirs[2:4], without_clock(theirs[4]))
         lives.add(mine[4]["lives"])
         if mine[2]:
             assert np.array_equal(ours.reset()[0], stock.reset()[0])
     assert {0, 1, 2} <= lives
+
+
+def test_threads_and_the_stacks_layout_change_no_step():
+    plain, quick = (atari("Breakout", 3, wrapper_kwargs={"action_repeat_probability": 0.25}) for _ in range(2))
+    speed_up(quick, 2, lambda: None)
+    assert isinstance(quick.venv, VecThreadedGames) and np.array_equal(plain.reset(), quick.reset())
+    games = 0
+    for actions in np.random.default_rng(0).integers(4, size=(250, 3)):
+        (*expected, infos), (*arrays, own_infos) = plain.step(actions), quick.step(actions)
+        np.testing.assert_equal([arrays, [*map(without_clock, own_infos)]], [expected, [*map(without_clock, infos)]])
+        games += sum("episode" in info for info in infos)
+    assert games >= 2 and arrays[0].transpose(0, 3, 1, 2).flags.c_contiguous
+    with pytest.raises(IndexError):
+        quick.step(np.array([0, 99, 0]))
+    undo_speed_up(quick)
+    assert quick.venv is quick.unwrapped
 
 
 @pytest.mark.parametrize(

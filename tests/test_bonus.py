@@ -54,7 +54,7 @@ def test_an_exact_bonus_reaches_the_td_target(monkeypatch, precision, beta):
 
 @pytest.mark.parametrize("native, expected", [(True, "bfloat16"), (False, "float32")])
 def test_auto_precision_follows_the_hardware(monkeypatch, native, expected):
-    monkeypatch.setattr("sb3_novelty.precision.cpu_has_bfloat16", lambda: native)
+    monkeypatch.setattr("sb3_novelty.common.precision.cpu_has_bfloat16", lambda: native)
     env = constant(counters(), precision="auto")
     assert env.task(small_dqn(env)).precision == expected
 
@@ -144,9 +144,10 @@ def test_beta_0_leaves_the_agent_exactly_as_it_is_without_a_bonus(method):
     assert same_weights(small_dqn(env).learn(300, NoveltyCallback()).policy, plain.policy)
 
 
-def test_the_same_seed_gives_the_same_run(threads):
+@pytest.mark.parametrize("settings", [SMALL, {}], ids=["dense", "patches"])
+def test_the_same_seed_gives_the_same_run(threads, settings):
     def run(seed):
-        env = atari(n_envs=4, bonus={"method": "dae", **SMALL}, seed=seed)
+        env = atari(n_envs=4, bonus={"method": "dae", **settings}, seed=seed)
         return nature_dqn(env, seed=seed, train_freq=1, learning_starts=100).learn(140, NoveltyCallback())
 
     first, second, other = run(1), run(1), run(2)
@@ -237,7 +238,7 @@ def test_without_the_callback_one_line_says_that_no_bonus_is_paid(capsys):
 )
 def test_the_encoder_changes_only_at_fits_and_the_maximum_restarts_then(settings, fits_after):
     callback = NoveltyCallback()
-    watch = Watch(lambda _: (callback.bonus.method.encoder.weights[0].sum().item(), callback.bonus.formula.normaliser))
+    watch = Watch(lambda _: (callback.bonus.method.encoder.network.weights[0].sum().item(), callback.bonus.formula.normaliser))
     small_dqn(VecNoveltyBonus(gym.make("CartPole-v1"), "ae", scale="max", **settings)).learn(250, [callback, watch])
     encoders, maxima = np.transpose(watch.seen)
     assert (np.flatnonzero(np.diff(encoders)) + 1).tolist() == fits_after
@@ -245,7 +246,7 @@ def test_the_encoder_changes_only_at_fits_and_the_maximum_restarts_then(settings
 
 
 def test_the_figures_go_to_the_logger_and_the_run_folder(tmp_path):
-    env = VecNoveltyBonus(make_vec_env("CartPole-v1", monitor_dir=str(tmp_path)), beta="5e-2")
+    env = VecNoveltyBonus(make_vec_env("CartPole-v1", monitor_dir=str(tmp_path)), beta="5e-2", scale="quantile")
     watch = Watch(lambda callback: dict(callback.logger.name_to_value))
     model = small_dqn(env).learn(200, [NoveltyCallback(), watch], log_interval=None)
     first, last = read_csv(tmp_path / "novelty.csv")

@@ -9,7 +9,7 @@ from stable_baselines3.common.logger import configure
 from stable_baselines3.common.vec_env import VecNormalize
 from support import Counter, small_dqn
 
-from sb3_novelty import private_api
+from sb3_novelty.common import private_api
 
 
 @pytest.mark.skipif(not Path("/proc/cpuinfo").exists(), reason="reads Linux's list of CPU features")

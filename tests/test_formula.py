@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from sb3_novelty.bonus.formula import Formula, Shuffler
+from sb3_novelty.bonus.formula import FLOOR_QUANTILE, GIVING_WAY, Formula, Shuffler
 from sb3_novelty.bonus.options import BonusOptions
 
 PRESET = {"beta": 0.05, "scale": "max", "decay_constant": 0.9}
@@ -29,7 +29,7 @@ def test_errors_of_zero_give_a_finite_bonus(scale):
     assert [formula(np.array([error]))[0] for error in (0.0, 0.0, 3.0, 0.0)] == [0, 0, 2, 0]
 
 
-@pytest.mark.parametrize("scale", ["max", "quantile"])
+@pytest.mark.parametrize("scale", ["max", "quantile", "excess"])
 def test_bonuses_permute_with_the_envs(scale):
     rng = np.random.default_rng(0)
     straight, permuted, order = Formula(BonusOptions(scale=scale)), Formula(BonusOptions(scale=scale)), rng.permutation(8)
@@ -44,7 +44,7 @@ def test_one_error_100_times_the_usual_moves_later_bonuses_by_under_a_tenth(when
     spiked[when] = 100
 
     def later_bonuses(stream, **options):
-        formula = Formula(BonusOptions(**options))
+        formula = Formula(BonusOptions(**{"scale": "quantile", **options}))
         formula.restart_normaliser(errors[-512:])
         return np.array([formula(error) for error in stream])[when + 1 :]
 
@@ -52,16 +52,16 @@ def test_one_error_100_times_the_usual_moves_later_bonuses_by_under_a_tenth(when
     assert later_bonuses(spiked, scale="max").mean() < 0.2 * later_bonuses(errors, scale="max").mean()
 
 
-def test_the_default_normaliser_follows_a_high_quantile():
-    formula, rng = Formula(BonusOptions()), np.random.default_rng(0)
+def test_the_normaliser_follows_a_high_quantile():
+    formula, rng = Formula(BonusOptions(scale="quantile")), np.random.default_rng(0)
     for level in (50, 1):
         for errors in level * rng.exponential(size=(500, 100)):
             formula(errors)
         assert formula.normaliser == pytest.approx(level * np.log(100), rel=0.25)
 
 
-def test_the_default_pays_beta_at_the_normaliser_and_at_most_ten_times_that():
-    formula = Formula(BonusOptions(beta=0.1))
+def test_the_quantile_scale_pays_beta_at_the_normaliser_and_at_most_ten_times_that():
+    formula = Formula(BonusOptions(beta=0.1, scale="quantile"))
     formula.restart_normaliser(np.full(8, 4.0))
     assert formula.bonuses(np.array([1.0, 4.0, 20.0, 4000.0])) == pytest.approx([0.025, 0.1, 0.5, 1.0])
 
@@ -72,3 +72,30 @@ def test_shuffling_pays_the_same_bonuses_at_other_times():
     everything = np.concatenate([paid.ravel(), shuffler.pool])
     assert np.array_equal(np.sort(everything[everything > 0]), bonuses.ravel())
     assert (paid < bonuses).all()
+
+
+def test_the_excess_scale_gives_hand_worked_values():
+    formula = Formula(BonusOptions(beta=0.1, scale="excess"))
+    formula.restart_normaliser(np.array([1.0] * 95 + [4.0] * 5))
+    assert formula.bonuses(np.array([0.5, 1.0, 3.0, 4000.0])) == pytest.approx([0, 0, 0.05, 1.0])
+
+
+def test_the_excess_scale_gives_next_to_nothing_for_staying_alive_among_errors_that_are_all_alike():
+    formula, errors = Formula(BonusOptions(beta=1, scale="excess")), np.random.default_rng(0).normal(50, 2, (3000, 4))
+    formula.restart_normaliser(np.zeros(8))
+    bonuses = np.array([formula(row) for row in errors])[-500:]
+    assert (bonuses == 0).mean() == pytest.approx(FLOOR_QUANTILE, abs=0.03) and bonuses.mean() < 0.01
+
+
+@pytest.mark.parametrize("n_envs", [1, 8])
+def test_the_excess_scale_gives_way_while_reward_flows_and_not_to_a_cost(n_envs):
+    def room_after(reward, steps):
+        for _ in range(steps // n_envs):
+            formula.note_rewards(np.full(n_envs, reward))
+        return formula.room
+
+    formula = Formula(BonusOptions(beta=0.1, scale="excess"))
+    assert room_after(-1.0, 800) == 1
+    assert room_after(0.1 * GIVING_WAY, 60_000) == pytest.approx(0.25, abs=0.01)
+    assert room_after(0.0, 60_000) == pytest.approx(1, abs=0.01)
+    assert room_after(1.0, 800) < 0.01

@@ -6,7 +6,7 @@ from support import atari
 from sb3_novelty import Task, Transitions
 from sb3_novelty.bonus.experience import Ring
 from sb3_novelty.bonus.methods import METHODS
-from sb3_novelty.bonus.methods.mlp import Mlp, run_layers
+from sb3_novelty.bonus.mlp import Mlp, run_layers
 
 CPU = th.device("cpu")
 
@@ -40,12 +40,16 @@ def test_unvisited_transitions_have_the_larger_error(name):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_inference_matches_the_torch_network(seed, threads):
+def test_inference_matches_the_torch_network(seed):
     rng = np.random.default_rng(seed)
     network = Mlp(rng.integers(1, 70, rng.integers(2, 6)).tolist())
     inputs = rng.normal(size=(rng.integers(1, 9), network.sizes[0])).astype(np.float32)
     inputs[rng.random(inputs.shape) < 0.5] = 0
-    np.testing.assert_allclose(network.infer(inputs), network(th.tensor(inputs)).detach(), atol=1e-5)
+    np.testing.assert_allclose(
+        network.after_first_layer(network.first_layer_after(inputs, np.zeros((1, network.sizes[1]), np.float32))),
+        network(th.tensor(inputs)).detach(),
+        atol=1e-5,
+    )
 
 
 def test_dropout_comes_before_every_layer_and_keeps_the_mean():
@@ -58,11 +62,12 @@ def test_the_error_on_real_frames_is_that_of_the_plain_formula():
     env, actions = atari().venv, np.random.default_rng(0).integers(18, size=260)
     frames = np.concatenate([env.reset(), *(env.step([action])[0] for action in actions)]).transpose(0, 3, 1, 2)
     steps = Transitions(frames[:-1], np.eye(18, dtype=np.float32)[actions], frames[1:])
-    method = fitted("dae", Task((1, 84, 84), 18, (18,), CPU), steps, updates=3, epochs=1)
-    assert method.encoder.sizes + method.decoder.sizes[1:] == [7056, 1000, 500, 250, 128, 250, 500, 1000, 7056]
+    method = fitted("dae", Task((1, 84, 84), 18, (18,), CPU), steps, updates=3, epochs=1, architecture="dense")
+    encoder = method.encoder
+    assert encoder.network.sizes + encoder.decoder.sizes[1:] == [7056, 1000, 500, 250, 128, 250, 500, 1000, 7056]
 
     pixels = th.tensor(frames).flatten(1).float()
-    codes = method.encoder((pixels - method.standardiser.mean) / method.standardiser.spread).relu()
+    codes = encoder.network((pixels - encoder.standardiser.mean) / encoder.standardiser.spread).relu()
     inputs = th.cat([(codes[:-1] - method.code_mean) / method.code_spread, th.tensor(steps.actions) * 500**0.5 / 4], 1)
     expected = (codes[1:] - method.code_mean - method.code_spread * method.forward_model(inputs)).square().sum(1)
     one_by_one = [method.errors(Transitions(*(column[[step]] for column in steps))) for step in range(260)]
@@ -82,7 +87,7 @@ def test_the_autoencoder_learns_and_the_forward_model_beats_copying():
 def test_rnd_scores_the_next_observation_against_a_target_that_never_moves():
     steps = walk([1, 2, 3, 4])
     fresh, trained = fitted("rnd", LINE, steps), fitted("rnd", LINE, steps, updates=5)
-    inputs = th.tensor(trained.standardiser(steps.next_observations))
+    inputs = trained.standardiser(steps.next_observations)
     expected = (trained.predictor(inputs) - fresh.target(inputs)).square().sum(1)
     np.testing.assert_allclose(trained.errors(steps._replace(observations=None, actions=None)), expected, rtol=1e-5)
 
@@ -105,4 +110,34 @@ def test_an_own_encoder_is_a_frozen_copy():
     steps = walk([1, 2])
     method = fitted("encoder", LINE, steps, updates=2, encoder=encoder).train()
     assert encoder.training and encoder[0].weight.requires_grad
-    np.testing.assert_allclose(method.encode(steps)[0], encoder.eval()(th.tensor(steps.observations)).detach(), atol=1e-6)
+    np.testing.assert_allclose(
+        method.encoder(th.tensor(steps.observations)), encoder.eval()(th.tensor(steps.observations)).detach(), atol=1e-6
+    )
+
+
+def sprite_walk(shape, rows, count=600):
+    """A 3x3 sprite steps left or right, in those rows of a busy and still background."""
+    rng = np.random.default_rng(rows[0])
+    frames = np.tile(np.random.default_rng(0).integers(100, size=shape, dtype=np.uint8), (2, count, 1, 1, 1))
+    actions = rng.integers(2, size=count)
+    for step, (y, x) in enumerate(
+        zip(rng.choice(rows, count), 3 * rng.integers(1, shape[2] // 3 - 1, size=count), strict=True)
+    ):
+        for frame, left in zip(frames[:, step], (x, x + 6 * actions[step] - 3), strict=True):
+            frame[:, y : y + 3, left : left + 3] = 220
+    return Transitions(frames[0], np.eye(2, dtype=np.float32)[actions], frames[1])
+
+
+@pytest.mark.parametrize("name, shape", [("dae", (1, 84, 84)), ("ae", (3, 50, 67)), ("dae", (3, 17, 21))])
+def test_the_patch_encoder_sees_a_small_sprite_in_rows_where_it_has_never_been(name, shape):
+    familiar, new = sprite_walk(shape, [1, 4]), sprite_walk(shape, [shape[1] - 4], 40)
+    method = fitted(name, Task(shape, 2, (2,), CPU), familiar, updates=100, epochs=10)
+    assert np.median(method.errors(new)) > 2 * np.median(method.errors(familiar))
+    frames, background = new.next_observations, method.encoder.background.numpy()
+    missed = np.square(method.encoder.reconstruct(frames) - frames).sum()
+    assert missed < 0.6 * np.square(background - frames).sum()
+
+
+def test_patches_are_refused_for_vectors():
+    with pytest.raises(ValueError, match="needs uint8 images"):
+        METHODS["dae"](LINE, architecture="patches")

@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import pytest
 import torch as th
@@ -6,7 +8,7 @@ from stable_baselines3 import DQN
 from support import Watch, atari, nature_dqn, same_weights
 from torch import nn
 
-from sb3_novelty import NaturePolicy, NatureRMSprop, NatureScheduleCallback
+from sb3_novelty import NaturePolicy, NatureRMSprop
 
 STACKS = spaces.Box(0, 255, (4, 84, 84), np.uint8)
 
@@ -51,7 +53,7 @@ BATCHES = {
 
 
 @pytest.mark.parametrize("batch", BATCHES)
-def test_values_and_gradients_match_a_plain_network(batch, threads):
+def test_values_and_gradients_match_a_plain_network(batch):
     stacks = BATCHES[batch]()
     network = make_policy().q_net
     plain = plain_copy(network)
@@ -62,7 +64,6 @@ def test_values_and_gradients_match_a_plain_network(batch, threads):
     expected.backward(direction.double())
     for mine, theirs in zip(network.parameters(), plain.parameters(), strict=True):
         assert (mine.grad - theirs.grad).norm() <= 1e-4 * theirs.grad.norm()
-    assert th.get_num_threads() == threads
 
 
 def test_bfloat16_is_close_and_gives_float32():
@@ -74,7 +75,7 @@ def test_bfloat16_is_close_and_gives_float32():
 
 @pytest.mark.parametrize("stacks", [noise(1), noise(1).float()], ids=["sparse", "dense"])
 def test_auto_precision_keeps_the_faster_float32_on_a_cpu_with_bfloat16(monkeypatch, stacks):
-    monkeypatch.setattr("sb3_novelty.precision.cpu_has_bfloat16", lambda: True)
+    monkeypatch.setattr("sb3_novelty.common.precision.cpu_has_bfloat16", lambda: True)
     assert th.equal(make_policy(precision="auto").q_net(stacks), make_policy().q_net(stacks))
 
 
@@ -93,7 +94,7 @@ def test_init_is_he_normal_with_zero_biases():
 
 
 @pytest.mark.parametrize("layout", ["plain", "transposed", "gradient in another layout"])
-def test_200_optimiser_steps_match_the_recipe_in_float64(layout, threads):
+def test_200_optimiser_steps_match_the_recipe_in_float64(layout):
     rng = np.random.default_rng(0)
     expected = rng.normal(size=(37, 21)) * 0.01
     weight = th.tensor(expected, dtype=th.float32)
@@ -140,21 +141,45 @@ def test_other_observations_are_refused():
         nature_dqn(atari().venv)
 
 
-@pytest.mark.parametrize("limit", [np.inf, 1e-3])
-def test_skipping_an_infinite_clip_changes_no_update_and_no_other_backward_pass(limit, monkeypatch):
-    def saliency(watch):
-        network = watch.model.q_net
-        network.zero_grad()
-        network(th.ones(1, 4, 84, 84, dtype=th.uint8)).sum().backward()
-        return network.layers[0].weight.grad is not None
+@pytest.mark.parametrize("size", [1, 5])
+def test_predict_gives_the_plain_networks_actions_for_channels_first_or_last(size):
+    policy, stacks = make_policy(), noise(size)
+    expected = plain_copy(policy.q_net)(stacks.double() / 255).argmax(1).numpy()
+    assert np.array_equal(policy.predict(stacks.numpy())[0], expected)
+    assert np.array_equal(policy.predict(stacks.permute(0, 2, 3, 1).numpy())[0], expected)
+    assert policy.predict(stacks[0].numpy())[0] == expected[0]
 
-    settings = {"max_grad_norm": limit, "exploration_initial_eps": 1, "exploration_final_eps": 1}
-    plain = nature_dqn(atari(), **settings).learn(60)
-    norms, clip = [], th.nn.utils.clip_grad_norm_
-    monkeypatch.setattr(th.nn.utils, "clip_grad_norm_", lambda *args: norms.append(clip(*args).item()))
-    watch = Watch(saliency)
-    quick = nature_dqn(atari(), **settings).learn(60, [NatureScheduleCallback(), watch])
-    assert same_weights(plain.q_net, quick.q_net) and not same_weights(quick.q_net, quick.q_net_target)
-    assert all(watch.seen) and len(norms) == 5 and any(norms) == (limit < np.inf)
-    quick.train(1, 32)
-    assert norms[-1] > 0
+
+TORCH_TOOLS = {
+    "trace": lambda network: th.jit.trace(network, noise(3)),
+    "export": lambda network: th.export.export(network, (noise(2) // 2,)).module(),
+    "fx": th.fx.symbolic_trace,
+    "vmap": lambda network: lambda stacks: th.func.vmap(network)(stacks[:, None])[:, 0],
+    "deepcopy": copy.deepcopy,
+}
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("tool", TORCH_TOOLS)
+def test_torchs_tools_give_the_same_values(tool):
+    network = make_policy().q_net
+    th.testing.assert_close(TORCH_TOOLS[tool](network)(noise(2)), network(noise(2)), rtol=1e-4, atol=2e-5)
+
+
+def test_the_weights_flatten_and_hooks_fire():
+    policy, seen = make_policy(), []
+    nn.utils.vector_to_parameters(nn.utils.parameters_to_vector(policy.q_net.parameters()) * 0, policy.q_net.parameters())
+    assert not policy.q_net(noise(1)).any()
+    policy.q_net.layers[2].register_forward_hook(lambda *call: seen.append(call[2].shape))
+    policy.q_net(noise(1)), policy.predict(noise(2).numpy())
+    assert seen == [(1, 64, 9, 9), (2, 64, 9, 9)]
+
+
+def test_gradients_can_be_differentiated_again():
+    def curvature(network, inputs):
+        (grad,) = th.autograd.grad(network(inputs).square().sum(), next(network.parameters()), create_graph=True)
+        return th.autograd.grad(grad.square().sum(), [*network.parameters()][-2])[0].double()
+
+    network = make_policy().q_net
+    expected = curvature(plain_copy(network), noise(2).double() / 255)
+    assert (curvature(network, noise(2)) - expected).norm() < 1e-4 * expected.norm()

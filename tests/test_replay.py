@@ -1,5 +1,6 @@
 import pickle
 
+import lz4.block
 import numpy as np
 import pytest
 import torch as th
@@ -105,3 +106,26 @@ def test_a_buffer_that_cannot_fit_and_a_future_format_are_refused(monkeypatch):
         saved = pickle.dumps(FrameReplayBuffer(10, space, ACTIONS))
     with pytest.raises(ValueError, match="format version 99"):
         pickle.loads(saved)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_frames_of_runs_repeats_and_noise_decode_as_the_library_does_and_damage_is_caught(seed):
+    rng = np.random.default_rng(seed)
+    size = int(rng.integers(1, 3000))
+    frames = np.zeros((6, size), np.uint8)
+    for frame in frames:
+        for start in rng.integers(size, size=8):
+            frame[start:] = np.resize(rng.integers(256, size=rng.choice([1, 2, 3, 7, 31, 33, 400])), size - start)
+    store = frame_store.FrameStore(size)
+    ids, out = np.array([store.add(frame.tobytes()) for frame in frames])[[5, 0, 3, 3, 1]], np.empty((5, size), np.uint8)
+    store.read(ids, out)
+    assert np.array_equal(out, frames[ids])
+
+    dictionary, data, offsets = store.chunks[0]
+    for place in rng.integers(offsets[5], offsets[6], size=30):
+        data[place] = rng.integers(256)
+        try:
+            store.read(ids[:1], out[:1])
+        except ValueError:
+            with pytest.raises((lz4.block.LZ4BlockError, AssertionError)):
+                assert len(lz4.block.decompress(data[offsets[5] :], size, False, dictionary)) == size

@@ -11,7 +11,7 @@ import yaml
 from scipy import stats
 from support import ROOT, zoo_train
 
-from sb3_novelty.run_folder import write_json
+from sb3_novelty.common.run_folder import write_json
 from sb3_novelty.study import cli
 from sb3_novelty.study.report import tables
 from sb3_novelty.study.report.results import read_results

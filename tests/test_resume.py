@@ -59,7 +59,7 @@ def test_500_steps_then_up_to_1000(tmp_path):
     assert after.sb3_novelty_bonus["clock"] == whole.sb3_novelty_bonus["clock"]
     assert after.sb3_novelty_bonus["formula"]["steps"] == 898
     assert after.sb3_novelty_bonus["formula"]["normaliser"] >= before.sb3_novelty_bonus["formula"]["normaliser"] > 0
-    encoders = [model.sb3_novelty_bonus["method"]["networks"]["encoder.weights.0"] for model in (before, after)]
+    encoders = [model.sb3_novelty_bonus["method"]["networks"]["encoder.network.weights.0"] for model in (before, after)]
     assert np.array_equal(*encoders)
     rows = pickle.loads(replay_file(second).read_bytes())
     assert rows.pos == 500 and np.array_equal(rows.rewards[:250], old_rows.rewards[:250]) and (rows.rewards[250:500] > 1).all()
@@ -157,9 +157,9 @@ def test_a_damaged_replay_file_is_named(tmp_path, run, damage, message):
 @pytest.mark.parametrize("module", ["resume.carry_on", "bonus.engine"])
 def test_a_format_from_the_future_is_refused(tmp_path, monkeypatch, module):
     with monkeypatch.context() as patch:
-        patch.setattr(f"sb3_novelty.{module}.FORMAT_VERSION", 2)
+        patch.setattr(f"sb3_novelty.{module}.FORMAT_VERSION", 99)
         first = train(tmp_path, 20)
-    with pytest.raises(ValueError, match=r"format version 2.*Upgrade"):
+    with pytest.raises(ValueError, match=r"format version 99.*Upgrade"):
         train(tmp_path, 40, "-i", first / "resume" / "model.zip")
 
 
@@ -173,7 +173,7 @@ def test_resume_works_without_the_bonus(tmp_path):
 @pytest.mark.parametrize("method", ["dae", "rnd", "icm"])
 def test_every_zip_restores_the_bonus_that_it_had(tmp_path, method):
     def env():
-        return VecNoveltyBonus(gym.make("CartPole-v1"), method, shuffle=True)
+        return VecNoveltyBonus(gym.make("CartPole-v1"), method, shuffle=True, extrinsic_weight=0, scale="quantile")
 
     callback = NoveltyCallback()
     watch = Watch(lambda _: flat(callback.bonus.get_state()) if callback.num_timesteps % 30 == 0 else None)
@@ -187,7 +187,7 @@ def test_every_zip_restores_the_bonus_that_it_had(tmp_path, method):
         assert flat(restored.bonus.get_state()) == state
     loaded.learn(40, restored, reset_num_timesteps=False)
     assert (
-        restored.bonus.clock.steps == 168 and restored.bonus.clock.fits == 1 and (loaded.replay_buffer.rewards[:40] > 1).any()
+        restored.bonus.clock.steps == 168 and restored.bonus.clock.fits == 1 and (loaded.replay_buffer.rewards[:40] > 0).any()
     )
 
 

@@ -38,7 +38,7 @@ def bonus(**settings):
         (bonus, {"retrain_every": 2.5}, "whole number"),
         (bonus, {"hidden_sizes": 64}, "must be a list"),
         (bonus, {"hidden_sizes": [64, 0]}, "Each of .*hidden_sizes"),
-        (bonus, {"scale": "mean"}, "Choose from: quantile, max"),
+        (bonus, {"scale": "mean"}, "Choose from: excess, quantile, max"),
         (bonus, {"shuffle": "maybe"}, "shuffle cannot be 'maybe'"),
         (NoveltyCallback, {"log_evry": 1}, "Did you mean 'log_every'"),
         (ResumeCallback, {"every_seconds": 0}, "above 0"),

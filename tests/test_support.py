@@ -49,7 +49,7 @@ ALGORITHMS = {
     "A2C": (partial(A2C, n_steps=16), list(ACTIONS)),
     "RecurrentPPO": (partial(RecurrentPPO, **ON_POLICY), list(ACTIONS)),
 }
-METHODS = {"ae": SMALL, "dae": SMALL, "random": SMALL, "rnd": {}, "icm": {}}
+METHODS = {"ae": SMALL, "dae": {}, "random": {}, "rnd": {}, "icm": {}}
 
 
 def assert_bonus_is_stored(algorithm, observations, actions=None, method="random", inside=None, outside=None, **env_settings):
@@ -57,7 +57,7 @@ def assert_bonus_is_stored(algorithm, observations, actions=None, method="random
     make, supported = ALGORITHMS[algorithm]
     action_space = ACTIONS[actions or supported[0]]
     env = make_vec_env(partial(Noise, observations, action_space), 2, seed=0, **env_settings)
-    env = VecNoveltyBonus(inside(env) if inside else env, method, **METHODS[method])
+    env = VecNoveltyBonus(inside(env) if inside else env, method, scale="quantile", **METHODS[method])
     policy = "MultiInput" if isinstance(observations, spaces.Dict) else "Mlp"
     policy += "LstmPolicy" if algorithm == "RecurrentPPO" else "Policy"
     model = make(policy, outside(env) if outside else env, policy_kwargs={"net_arch": [8]}, seed=0, device="cpu")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -12,11 +13,11 @@ import pytest
 import yaml
 from support import ROOT
 
-from sb3_novelty.run_folder import read_record, read_zoo_file
+from sb3_novelty.common.run_folder import read_record, read_zoo_file
 from sb3_novelty.study import cli
 from sb3_novelty.study.games import find_game
 from sb3_novelty.study.report.results import read_results
-from sb3_novelty.study.sweep import local
+from sb3_novelty.study.sweep import gpus, local
 from sb3_novelty.study.sweep.command import Display
 from sb3_novelty.study.sweep.plan import claim, plan
 
@@ -60,7 +61,7 @@ def test_the_default_is_the_reports_study(tmp_path):
 
 
 def test_auto_precision_is_float32_on_a_cpu_with_bfloat16(tmp_path, monkeypatch):
-    monkeypatch.setattr("sb3_novelty.precision.cpu_has_bfloat16", lambda: True)
+    monkeypatch.setattr("sb3_novelty.common.precision.cpu_has_bfloat16", lambda: True)
     runs = planned(tmp_path, "--games", "pong", "--precision", "auto", "--device", "cpu")
     assert {run.settings["precision"] for run in runs} == {"float32"}
 
@@ -71,7 +72,7 @@ def test_a_grid_multiplies_only_the_agents_with_a_bonus(tmp_path):
     bonuses = [run.settings["config"]["vec_env_wrapper"][0]["sb3_novelty.VecNoveltyBonus"] for run in runs[1:]]
     assert runs[0].agent == "nature" and len({run.folder for run in runs}) == 5
     assert [(bonus["beta"], bonus["hidden_sizes"][0], bonus["scale"]) for bonus in bonuses] == [
-        (beta, width, "max") for beta in (0.01, 0.05) for width in (64, 32)
+        (beta, width, "excess") for beta in (0.01, 0.05) for width in (64, 32)
     ]
 
 
@@ -81,7 +82,7 @@ def test_a_grid_multiplies_only_the_agents_with_a_bonus(tmp_path):
         lambda text: ("\ufeff" + text.replace("\n", "\r\n\r\n")).encode(),
         lambda text: text.encode("utf-16"),
         lambda text: text.replace("atari:", "Atari:").replace("gamma", "Gamma").encode(),
-        lambda text: text.replace("1000000", "1e6").replace("!!float ", "").replace("0.05", "5e-2").encode(),
+        lambda text: text.replace("1000000", "1e6").replace("!!float ", "").replace("0.5", "5e-1").encode(),
     ],
 )
 def test_a_retyped_file_gives_the_presets_run(tmp_path, retype):
@@ -255,3 +256,43 @@ def test_a_sweep_is_stopped_and_resumed_and_one_failure_spares_the_rest(tmp_path
     assert result.costs["steps"].sum() == 1200 and result.costs["seconds"].sum() == pytest.approx(result.seconds, abs=1)
     # Linux counts the peak only roughly.
     assert 0.5 < result.costs["resident_bytes"].max() / result.peak_bytes < 1.05 and (out / "report" / "speed.png").exists()
+
+
+class Started:
+    def poll(self):
+        return None
+
+
+@pytest.mark.parametrize(
+    "device, visible, expected",
+    [("auto", None, "0 2 0 2 0"), ("cuda", "7,GPU-a,3", "7 3 7 3 7"), ("cuda:2", "7,GPU-a,3", "3 3")],
+)
+def test_runs_share_out_the_gpus_as_far_as_their_memory_goes(tmp_path, monkeypatch, device, visible, expected):
+    monkeypatch.setattr("torch.cuda.is_available", lambda: True)
+    monkeypatch.setattr(gpus, "_free_bytes", lambda: [runs * gpus.BYTES_PER_RUN + 9 for runs in (3, 0, 2)])
+    monkeypatch.setattr(local, "core_limit", lambda: 8)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible or "")
+    claim(runs := planned(tmp_path, "--device", device, "--steps", 1000))
+    pool, started = local.LocalPool(runs, None), []
+    monkeypatch.setattr(subprocess, "Popen", lambda command, env, **_: started.append((command, env)) or Started())
+    pool.advance()
+    assert [env["CUDA_VISIBLE_DEVICES"] for _, env in started] == expected.split()
+    assert all("--device=cuda" in command for command, _ in started)
+    with pytest.raises(ValueError, match="numbered from 0 to 2"):
+        gpus.room_on_gpus("cuda:3")
+    monkeypatch.setattr(gpus, "_free_bytes", lambda: [9, 9, 9])
+    with pytest.raises(ValueError, match="--device cpu"):
+        local.LocalPool(runs, None)
+
+
+def test_a_version_1_sweep_goes_on_with_the_reports_agent_and_not_with_todays(tmp_path):
+    (tmp_path / "dae.yml").write_bytes((ROOT / "hyperparams" / "dqn_dae_report.yml").read_bytes())
+    out, words = tmp_path / "runs", ["--games", "pong", "--agents"]
+    (run,) = planned(out, *words, tmp_path / "dae.yml")
+    run.folder.mkdir(parents=True)
+    shutil.copy(ROOT / "tests" / "stored" / "version1" / "sweep_run.json", run.folder)
+    record_progress(run, 1000, checkpoint=True)
+    with pytest.raises(ValueError, match="architecture dense, and this sweep has patches"):
+        claim(planned(out, *words, "dae"))
+    claim([run])
+    run.lock().close()

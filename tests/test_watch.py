@@ -43,16 +43,16 @@ def test_the_video_has_a_frame_a_step_and_every_panel_moves(run):
 
 def test_the_player_shows_the_agents_own_values_and_a_whole_game(run):
     player = Player(run)
-    normaliser = player.bonus.formula.normaliser
+    floor, normaliser = player.bonus.formula.floor, player.bonus.formula.normaliser
     moments = list(player.play())
     assert [moment.score is not None for moment in moments] == [False] * (len(moments) - 1) + [True]
     assert moments[0].lives == 4 and moments[-1].lives == 1
     assert 0.85 < np.mean([moment.action == player.values(moment).argmax() for moment in moments]) < 1
-    moment = moments[50]
+    moment = max(moments, key=lambda moment: moment.bonus)
     np.testing.assert_allclose(player.values(moment), player.model.q_net(th.tensor(moment.stack[None]))[0].detach(), rtol=1e-5)
     assert np.array_equal(moment.transition.observations[0, 0], moment.stack[-1])
     error = player.bonus.errors(moment.transition)[0]
-    assert moment.bonus == pytest.approx(0.1 * min(error / normaliser, 10), rel=1e-2) and moment.bonus > 0
+    assert moment.bonus == pytest.approx(0.1 * min((error - floor) / normaliser, 10), rel=1e-2) and moment.bonus > 0
     quick = list(Player(run, with_bonus=False).play())
     assert [moment.action for moment in quick] == [moment.action for moment in moments] and quick[50].bonus is None
 

@@ -16,10 +16,10 @@ import pytest
 import yaml
 from rl_zoo3.enjoy import enjoy
 from rl_zoo3.utils import ALGOS
-from stable_baselines3.common.atari_wrappers import StickyActionEnv
 from support import ROOT, read_csv, zoo_train
 
 from sb3_novelty import NatureAtariWrapper
+from sb3_novelty.nature.console import Console
 
 PRESETS = sorted(path.stem for path in (ROOT / "hyperparams").glob("*.yml"))
 GAME = "SeaquestNoFrameskip-v4"
@@ -40,7 +40,8 @@ def test_each_preset_trains_and_its_module_is_the_same_yaml(tmp_path, preset):
     assert ALGOS[algo].load(run / f"{GAME}.zip")._n_updates == (2 if algo == "ppo" else 4)
     if preset != "dqn_nature":
         assert read_csv(run / "novelty.csv")[-1]["bonus_mean"] > 0
-        assert "Mlp(7056-1000-500-250-128-250-500)" in record(run)["bonus"]["networks"]
+        encoder = "Mlp(7056-1000-500-250-128-250-500)" if preset.endswith("report") else "Mlp(144-64-10)"
+        assert encoder in record(run)["bonus"]["networks"][0]
 
 
 def test_the_bonus_presets_differ_from_the_plain_one_only_in_the_bonus():
@@ -48,19 +49,19 @@ def test_the_bonus_presets_differ_from_the_plain_one_only_in_the_bonus():
         settings = yaml.safe_load((ROOT / "hyperparams" / f"{preset}.yml").read_text())["atari"]
         return {**settings, "vec_env_wrapper": None, "callback": settings["callback"][:2]}
 
-    assert recipe("dqn_nature") == recipe("dqn_ae") == recipe("dqn_dae") == recipe("dqn_dae_steady")
+    assert recipe("dqn_nature") == recipe("dqn_ae") == recipe("dqn_dae") == recipe("dqn_ae_report") == recipe("dqn_dae_report")
 
 
 def test_the_documented_line_changes_beta_and_nothing_else(tmp_path):
     (line,) = re.findall(r"--hyperparams (\"vec_env_wrapper:.*\")", (ROOT / "README.md").read_text())
     changed = record(zoo_train(tmp_path, steps=4, hyperparams=shlex.split(line)))["bonus"]
     preset = record(zoo_train(tmp_path, steps=4, preset="sb3_novelty.hyperparams.dqn_dae"))["bonus"]
-    assert preset["beta"] == 0.05 and changed == {**preset, "beta": 0.1}
+    assert preset["beta"] == 0.1 and changed == {**preset, "beta": 0.05}
 
 
 def test_a_preset_as_windows_saves_it_and_people_retype_it_gives_the_same_run(tmp_path):
     text = (ROOT / "hyperparams" / "dqn_dae.yml").read_text()
-    for shipped, retyped in {"beta: 0.05": "beta: 5e-2", "period: 50000": "period: 5e4", "method: dae": "method: DAE"}.items():
+    for shipped, retyped in {"beta: 0.1": "beta: 1e-1", "period: null": "period: None", "method: dae": "method: DAE"}.items():
         assert shipped in text
         text = text.replace(shipped, retyped)
     (tmp_path / "mine.yml").write_text(text.replace("\n  frame", "\n\n  frame"), encoding="utf-8-sig", newline="\r\n")
@@ -83,8 +84,8 @@ def test_an_id_that_skips_frames_names_the_one_to_use(tmp_path):
 def test_evaluation_enjoy_and_record_video_play_whole_sticky_games_at_epsilon_5_percent(tmp_path, capsys, monkeypatch):
     sticky = "env_wrapper:{'sb3_novelty.NatureAtariWrapper':dict(action_repeat_probability=0.25)}"
     small = "vec_env_wrapper:{'sb3_novelty.VecNoveltyBonus':dict(hidden_sizes=[16,8])}"
-    stepped, step = set(), StickyActionEnv.step
-    monkeypatch.setattr(StickyActionEnv, "step", lambda env, action: stepped.add(env) or step(env, action))
+    stepped, step = set(), Console.play
+    monkeypatch.setattr(Console, "play", lambda env, action: stepped.add(env) or step(env, action))
     run = zoo_train(
         tmp_path, "--eval-freq", 60, "--eval-episodes", 1, steps=64, hyperparams=["learning_starts:40", sticky, small]
     )
@@ -99,7 +100,7 @@ def test_evaluation_enjoy_and_record_video_play_whole_sticky_games_at_epsilon_5_
         enjoy()
     with mock.patch.object(sys, "argv", words):
         runpy.run_module("rl_zoo3.record_video", run_name="__main__")
-    assert len(stepped) == 4 + 3
+    assert [console._repeat_probability for console in stepped] == [0.25] * (4 + 3)
     (video,) = (run / "videos").glob("*.mp4")
     frames = imageio.imread(video, plugin="FFMPEG")
     assert len(frames) >= 30 and np.abs(frames[0].astype(int) - frames[-1]).max() > 50

@@ -13,10 +13,10 @@ from sb3_novelty.bonus.experience import ReplayReader, Ring
 from sb3_novelty.bonus.log import CSV_NAME, Window, append_row
 from sb3_novelty.bonus.task import Transitions
 from sb3_novelty.bonus.wrapper import VecNoveltyBonus
-from sb3_novelty.hooks import LearnCall, running_callbacks, vec_layers
-from sb3_novelty.run_folder import find_run_folder, write_record
-from sb3_novelty.saved_state import LiveState, attach, attached
-from sb3_novelty.settings import Count, checked
+from sb3_novelty.common.hooks import LearnCall, running_callbacks, vec_layers
+from sb3_novelty.common.run_folder import find_run_folder, write_record
+from sb3_novelty.common.saved_state import LiveState, attach, attached
+from sb3_novelty.common.settings import Count, checked
 
 
 class NoveltyCallback(BaseCallback):
@@ -90,7 +90,8 @@ class NoveltyCallback(BaseCallback):
         settings = {
             "method": bonus.wrapper.method_name,
             **dataclasses.asdict(bonus.options),
-            **bonus.wrapper.method_settings,
+            **bonus.method_settings,
+            **bonus.method.chosen_settings(),
             "precision": bonus.task.precision,
             "observation_shape": bonus.task.observation_shape,
             "networks": [str(network) for network in bonus.method.children()],
@@ -102,7 +103,7 @@ class NoveltyCallback(BaseCallback):
             (folder / CSV_NAME).unlink(missing_ok=True)
 
     def _pay(self, batch: Transitions, game_rewards: np.ndarray) -> np.ndarray:
-        bonuses = self.bonus.pay(batch)
+        bonuses = self.bonus.pay(batch, game_rewards)
         if self.bonus.clock.fits:
             self._window.add(batch, game_rewards, bonuses)
         return bonuses

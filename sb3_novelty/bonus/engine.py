@@ -12,12 +12,11 @@ import torch as th
 from sb3_novelty.bonus.experience import ReplayReader, Ring
 from sb3_novelty.bonus.formula import Formula, Shuffler
 from sb3_novelty.bonus.methods.base import BATCH_SIZE
-from sb3_novelty.bonus.task import Task, Transitions
+from sb3_novelty.bonus.migration import FORMAT_VERSION, upgraded
+from sb3_novelty.bonus.task import Task, Transitions, fit_size
 from sb3_novelty.bonus.wrapper import VecNoveltyBonus
-from sb3_novelty.interruptible import interruptible
-from sb3_novelty.saved_state import require_readable
+from sb3_novelty.common.interruptible import interruptible
 
-FORMAT_VERSION = 1
 _CALIBRATION_BATCHES = 16
 
 
@@ -46,6 +45,7 @@ class Bonus:
         options = wrapper.options
         self.options = dataclasses.replace(
             options,
+            scale=options.scale or "excess",
             update_every=options.update_every or (32 if task.is_large else 4 if off_policy else 16),
             settle_steps=(10_000 if task.is_large else 2_000) if options.settle_steps is None else options.settle_steps,
         )
@@ -58,6 +58,7 @@ class Bonus:
         self._build_method(wrapper.method_settings)
 
     def _build_method(self, settings: dict[str, Any]) -> None:
+        self.method_settings = settings
         with self.own_randomness():
             self.method = self.wrapper.method_class(self.task, **settings).to(self.task.device).eval()
 
@@ -69,15 +70,19 @@ class Bonus:
         with th.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type):
             seed = int(self._rng.integers(2**32))
             np.random.seed(seed)
-            (th.default_generator.manual_seed if device.type == "cpu" else th.manual_seed)(seed)
+            th.default_generator.manual_seed(seed)
+            if device.type != "cpu":
+                # Only this device's generator is put back afterwards, so no other may be seeded.
+                th.get_device_module(device).set_rng_state(th.Generator(device).manual_seed(seed).get_state(), device)
             try:
                 yield
             finally:
                 np.random.set_state(agent_state)
 
-    def pay(self, batch: Transitions) -> np.ndarray:
+    def pay(self, batch: Transitions, game_rewards: np.ndarray) -> np.ndarray:
         """The bonuses for one step of every env: 0 until the method has been fitted."""
         self.experience.add(batch)
+        self.formula.note_rewards(game_rewards)
         self.clock.steps += len(batch.actions)
         if not self.clock.fits:
             return np.zeros(len(batch.actions))
@@ -111,7 +116,7 @@ class Bonus:
         with self.own_randomness():
             self._note(self.method.fit(self.experience))
             # A new encoder is a new code space: catch up on the updates before anything is scored in it.
-            self._update(math.ceil(self.method.fit_size(self.experience) / update_every))
+            self._update(math.ceil(fit_size(self.experience) / update_every))
             known = [self.errors(self.experience.sample(BATCH_SIZE)) for _ in range(_CALIBRATION_BATCHES)]
         self.formula.restart_normaliser(np.concatenate(known))
         clock = self.clock
@@ -171,8 +176,13 @@ class Bonus:
         }
 
     def set_state(self, state: dict[str, Any]) -> None:
-        require_readable("bonus state", state["format_version"], FORMAT_VERSION)
-        cure = "Give the wrapper the settings that it had, or start a new bonus with `del model.sb3_novelty_bonus`."
+        state = upgraded(state)
+        if self.wrapper.options.scale is None:
+            self.options = self.formula.options = dataclasses.replace(self.options, scale=state["identity"]["scale"])
+        cure = (
+            "Give the wrapper the settings that it had (the run's sb3_novelty.json lists them, and the report's are in "
+            "dqn_ae_report.yml and dqn_dae_report.yml), or start a new bonus with `del model.sb3_novelty_bonus`."
+        )
         for name, value in self._identity().items():
             if state["identity"][name] != value:
                 raise ValueError(f"The saved bonus has {name} {state['identity'][name]!r}, and this one has {value!r}. {cure}")
@@ -183,7 +193,9 @@ class Bonus:
             try:
                 self.method.set_state(state["method"])
             except RuntimeError as error:
-                raise ValueError(f"The saved bonus has networks of other sizes than this one. {cure}") from error
+                raise ValueError(
+                    f"The saved bonus has another architecture or networks of other sizes than this one. {cure}"
+                ) from error
         self.clock = Clock(**state["clock"])
         self.formula.set_state(state["formula"])
         self.shuffler.pool = state["shuffle_pool"].copy()

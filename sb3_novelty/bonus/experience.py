@@ -10,7 +10,7 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_novelty.bonus.task import Task, Transitions
 from sb3_novelty.bonus.view import UNDOABLE, ActionView, ObservationView, undo
-from sb3_novelty.saved_state import tensors_to_arrays
+from sb3_novelty.common.saved_state import tensors_to_arrays
 
 RING_BYTES = 256 * 2**20
 RING_TRANSITIONS = 100_000
@@ -79,7 +79,12 @@ class ReplayReader:
         """The algorithm stores it."""
 
     def sample(self, batch_size: int) -> Transitions:
-        obs, actions, next_obs = tensors_to_arrays(list(self._model.replay_buffer.sample(batch_size)[:3]))
+        buffer, shape = self._model.replay_buffer, self._observations.shape
+        if getattr(buffer, "can_sample_into", False) and shape == (1, *buffer.obs_shape[1:]):
+            # Only the newest frames are decoded, and nothing goes to a GPU and back.
+            frames = np.empty((2, batch_size, *shape), np.uint8)
+            return Transitions(frames[0], self._actions(buffer.sample_into(frames).actions), frames[1])
+        obs, actions, next_obs = tensors_to_arrays(list(buffer.sample(batch_size)[:3]))
         return Transitions(self._as_scored(obs), self._actions(actions), self._as_scored(next_obs))
 
     def _as_scored(self, obs: Any) -> np.ndarray:

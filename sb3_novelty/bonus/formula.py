@@ -1,31 +1,42 @@
-"""From a method's errors to the bonus: ``beta * (min(error / normaliser, 10) / (t * C)) ** power``."""
+"""From a method's errors to the bonus: ``beta * room * (min(scaled error, 10) / (t * C)) ** power``."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from sb3_novelty.bonus.options import BonusOptions
 
-QUANTILE = 0.99
+NORMALISER_QUANTILE = 0.99
+FLOOR_QUANTILE = 0.8
 # Well above 1, so that a discovery stands out from the noise of the familiar even when discoveries have become rare.
 CAP = 10
-# One error, however large, raises the quantile estimate by this factor at most.
-_RISE = 1.04
-_FALL = _RISE ** -((1 - QUANTILE) / QUANTILE)
+# An estimate of a quantile sinks by a factor of e in this many steps without an error above it.
+_SINKING_STEPS = 99 / math.log(1.04)
+# The bonus is a quarter of its full size when the task's own reward for a step averages this share of beta.
+GIVING_WAY = 0.01
+_REWARD_MEMORY_STEPS = 10_000
 _SHUFFLE_POOL = 1024
 
 
 class Formula:
-    """Holds the normaliser and the clock of the decay."""
+    """Holds the running figures of the scale, and the clock of the decay."""
 
     def __init__(self, options: BonusOptions) -> None:
         self.options = options
-        self.normaliser = 0.0
+        self.normaliser = self.floor = self.reward_rate = 0.0
         self.steps = 0
 
     def restart_normaliser(self, known_errors: np.ndarray) -> None:
         """Errors are in new units after a fit. ``known_errors`` are those of stored transitions."""
-        self.normaliser = float(np.quantile(known_errors, QUANTILE)) if self.options.scale == "quantile" else 0.0
+        scale = self.options.scale
+        self.normaliser = 0.0 if scale == "max" else float(np.quantile(known_errors, NORMALISER_QUANTILE))
+        self.floor = float(np.quantile(known_errors, FLOOR_QUANTILE)) if scale == "excess" else 0.0
+
+    def note_rewards(self, rewards: np.ndarray) -> None:
+        """Follow the task's own rewards, for one step of every env. A cost for each step is no sign of success."""
+        gain = self.options.extrinsic_weight * sum(reward for reward in rewards.tolist() if reward > 0) / len(rewards)
+        self.reward_rate = gain + (self.reward_rate - gain) * (1 - 1 / _REWARD_MEMORY_STEPS) ** len(rewards)
 
     def __call__(self, errors: np.ndarray) -> np.ndarray:
         """The bonuses for one step of every env. The order of the envs does not matter."""
@@ -33,26 +44,40 @@ class Formula:
         if self.options.scale == "max" or self.normaliser == 0:
             self.normaliser = max(self.normaliser, float(errors.max()))
         else:
-            # Rises and falls balance where the share of errors above the estimate is 1 - QUANTILE.
-            above = np.count_nonzero(errors > self.normaliser)
-            self.normaliser *= _RISE**above * _FALL ** (len(errors) - above)
+            self.normaliser = _nudged(self.normaliser, errors, NORMALISER_QUANTILE)
+        if self.options.scale == "excess":
+            # A nudge is a factor, so a floor of 0 could never rise.
+            self.floor = _nudged(max(self.floor, 1e-6 * self.normaliser), errors, FLOOR_QUANTILE)
         bonuses = self.bonuses(errors)
         self.steps += len(errors)
         return bonuses
 
+    @property
+    def room(self) -> float:
+        """The share of its full size that the task's own reward leaves to the bonus."""
+        if self.options.scale != "excess" or not self.options.beta:
+            return 1.0
+        return (1 + self.reward_rate / (GIVING_WAY * self.options.beta)) ** -2
+
     def bonuses(self, errors: np.ndarray) -> np.ndarray:
-        """At the present normaliser and time, moving neither."""
+        """At the present scale and time, moving neither."""
         options = self.options
-        novelty = np.minimum(errors, CAP * self.normaliser) / (self.normaliser or 1.0)
+        novelty = np.minimum(np.maximum(errors - self.floor, 0), CAP * self.normaliser) / (self.normaliser or 1.0)
         if options.decay_period is not None:
             novelty /= (1 + self.steps // options.decay_period) * options.decay_constant
-        return options.beta * novelty**options.power
+        return options.beta * self.room * novelty**options.power
 
     def get_state(self) -> dict[str, Any]:
-        return {"normaliser": float(self.normaliser), "steps": self.steps}
+        return {**{name: float(getattr(self, name)) for name in ("normaliser", "floor", "reward_rate")}, "steps": self.steps}
 
     def set_state(self, state: dict[str, Any]) -> None:
-        self.normaliser, self.steps = state["normaliser"], state["steps"]
+        vars(self).update(state)
+
+
+def _nudged(estimate: float, errors: np.ndarray, quantile: float) -> float:
+    """Rises and falls balance where the share of errors above the estimate is ``1 - quantile``. No outlier counts for more."""
+    above = int(np.count_nonzero(errors > estimate))
+    return estimate * math.exp((above * quantile / (1 - quantile) - (len(errors) - above)) / _SINKING_STEPS)
 
 
 class Shuffler:

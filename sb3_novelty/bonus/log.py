@@ -46,6 +46,8 @@ class Window:
             "bonus_mean": mean,
             "bonus_median": np.median(bonuses),
             "normaliser": bonus.formula.normaliser,
+            "floor": bonus.formula.floor,
+            "room": bonus.formula.room,
             "game_reward_mean": game,
             "bonus_share": mean / (mean + bonus.options.extrinsic_weight * game or 1),
             "top_tenth_share": bonuses[len(bonuses) * 9 // 10 :].sum() / (bonuses.sum() or 1),
@@ -58,6 +60,7 @@ class Window:
 
 
 def append_row(path: Path, step: int, figures: dict[str, float]) -> None:
+    texts = {name: str(value) if isinstance(value, int) else f"{value:.6g}" for name, value in figures.items()}
     with path.open("a+", newline="", encoding="utf-8") as file:
         file.seek(0)
         header = next(csv.reader([file.readline()]))
@@ -65,4 +68,4 @@ def append_row(path: Path, step: int, figures: dict[str, float]) -> None:
         writer = csv.DictWriter(file, header or ["step", *figures], extrasaction="ignore")
         if not header:
             writer.writeheader()
-        writer.writerow({"step": step, **{name: f"{value:.6g}" for name, value in figures.items()}})
+        writer.writerow({"step": step, **texts})

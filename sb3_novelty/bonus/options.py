@@ -3,15 +3,17 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from sb3_novelty.precision import Precision
-from sb3_novelty.settings import Count, CountFromZero, NonNegative, Positive
+from sb3_novelty.common.precision import Precision
+from sb3_novelty.common.settings import Count, CountFromZero, NonNegative, Positive
 
 
 @dataclass(frozen=True)
 class BonusOptions:
     """
-    :param beta: The bonus for an error as large as the normaliser, before any decay. No bonus is over 10 times that.
-    :param scale: The normaliser: the running 99th percentile of the errors, or the report's largest error so far.
+    :param beta: The bonus for a scaled error of 1, before any decay. No bonus is over 10 times that.
+    :param scale: ``"quantile"`` divides errors by their running 99th percentile, and ``"max"`` by the largest so far, as
+        the report does. ``"excess"`` is ``"quantile"`` for only the part above the usual errors, and gives way to the
+        task's own reward. ``None``: ``"excess"``, or a loaded bonus's own.
     :param decay_period: Divide by t * C, where t counts periods of this many steps from 1. ``None``: no decay.
     :param decay_constant: That C.
     :param power: The exponent of the scaled error.
@@ -25,7 +27,7 @@ class BonusOptions:
     """
 
     beta: NonNegative = 0.1
-    scale: Literal["quantile", "max"] = "quantile"
+    scale: Literal["excess", "quantile", "max"] | None = None
     decay_period: Count | None = None
     decay_constant: Positive = 0.9
     power: Positive = 1.0

@@ -7,7 +7,9 @@ from typing import NamedTuple, Protocol
 import numpy as np
 import torch as th
 
-from sb3_novelty.precision import Precision
+from sb3_novelty.common.precision import Precision
+
+MAX_FIT_SIZE = 50_000
 
 
 class Transitions(NamedTuple):
@@ -28,6 +30,11 @@ class Experience(Protocol):
     def __len__(self) -> int: ...
 
     def sample(self, batch_size: int) -> Transitions: ...
+
+
+def fit_size(experience: Experience) -> int:
+    """The number of transitions that the work of a fit is in proportion to."""
+    return min(len(experience), MAX_FIT_SIZE)
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,10 @@ def _undo_one(layer: VecEnv, outer: spaces.Space, inner: spaces.Space, obs: np.n
     return obs[(slice(None), *(slice(-size, None) for size in inner.shape or ()))]
 
 
+def batch_of_one(obs: Any) -> Any:
+    return {key: batch_of_one(part) for key, part in obs.items()} if isinstance(obs, dict) else np.asarray(obs)[None]
+
+
 class ObservationView:
     """The newest frame of an image, as uint8 (channels, height, width); anything else as one float32 vector."""
 

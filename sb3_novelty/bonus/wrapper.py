@@ -15,10 +15,10 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepR
 from sb3_novelty.bonus.methods import NoveltyMethod, find_method
 from sb3_novelty.bonus.options import BonusOptions
 from sb3_novelty.bonus.task import Task, Transitions
-from sb3_novelty.bonus.view import ActionView, ObservationView
-from sb3_novelty.hooks import say
-from sb3_novelty.precision import resolve_precision
-from sb3_novelty.settings import check_settings, defaults, nearest
+from sb3_novelty.bonus.view import ActionView, ObservationView, batch_of_one
+from sb3_novelty.common.hooks import say
+from sb3_novelty.common.precision import resolve_precision
+from sb3_novelty.common.settings import check_settings, defaults, nearest
 
 # Gives the bonuses for one step's transitions and game rewards.
 Payer = Callable[[Transitions, np.ndarray], np.ndarray]
@@ -89,7 +89,7 @@ class VecNoveltyBonus(VecEnvWrapper):
         for env in np.flatnonzero(dones):
             # `obs` already shows the next episode.
             after = after.copy()
-            after[env] = self.observation_view(_batch_of_one(infos[env]["terminal_observation"]))[0]
+            after[env] = self.observation_view(batch_of_one(infos[env]["terminal_observation"]))[0]
         bonuses = self._payer(Transitions(before, self.action_view(self._actions), after), rewards)
         for info, reward, bonus in zip(infos, rewards.tolist(), bonuses.tolist(), strict=True):
             info.update(game_reward=reward, novelty_bonus=bonus)
@@ -112,7 +112,3 @@ def resolve_settings(method: str | type[NoveltyMethod] = "dae", **settings: Any)
 def _as_vec_env(env: gym.Env) -> VecEnv:
     """What SB3 does with a plain env, but with the monitor inside the bonus, where it sees the game's score."""
     return DummyVecEnv([lambda: env if is_wrapped(env, Monitor) else Monitor(env)])
-
-
-def _batch_of_one(obs: Any) -> Any:
-    return {key: _batch_of_one(part) for key, part in obs.items()} if isinstance(obs, dict) else np.asarray(obs)[None]

@@ -1,4 +1,4 @@
-"""The Nature paper's preprocessing, composed from SB3's Atari wrappers."""
+"""The Nature paper's preprocessing."""
 
 from typing import Any
 
@@ -7,9 +7,11 @@ import gymnasium as gym
 import numpy as np
 from ale_py.registration import rom_id_to_name
 from stable_baselines3.common import atari_wrappers
+from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.type_aliases import AtariResetReturn, AtariStepReturn
 
-from sb3_novelty.settings import BelowOne, CountFromZero, checked
+from sb3_novelty.common.settings import BelowOne, CountFromZero, checked
+from sb3_novelty.nature.console import SKIP, Console, ConsoleFrames, is_bare_game
 
 
 class NatureAtariWrapper(gym.Wrapper[np.ndarray, int, np.ndarray, int]):
@@ -34,17 +36,26 @@ class NatureAtariWrapper(gym.Wrapper[np.ndarray, int, np.ndarray, int]):
         clip_reward: bool = True,
     ) -> None:
         _require_every_frame(env)
-        if action_repeat_probability > 0:
-            env = atari_wrappers.StickyActionEnv(env, action_repeat_probability)
+        console = None
+        if not is_bare_game(env):
+            env = atari_wrappers.StickyActionEnv(env, action_repeat_probability) if action_repeat_probability else env
+        elif isinstance(env, Monitor):
+            # Under the monitor, which then counts the game's frames and score as usual.
+            env.env = console = Console(env.env, action_repeat_probability)
+        else:
+            env = console = Console(env, action_repeat_probability)
         if noop_max > 0:
             env = atari_wrappers.NoopResetEnv(env, noop_max)
-        env = atari_wrappers.MaxAndSkipEnv(env, skip=4)
+        if console is None:
+            env = atari_wrappers.WarpFrame(atari_wrappers.MaxAndSkipEnv(env, SKIP))
+        else:
+            env = ConsoleFrames(env, console)
         if terminal_on_life_loss:
             env = _LivesAsEpisodes(env)
-        env = atari_wrappers.WarpFrame(env)
         if clip_reward:
             env = atari_wrappers.ClipRewardEnv(env)
         super().__init__(env)
+        self.console = console
 
 
 class _LivesAsEpisodes(atari_wrappers.EpisodicLifeEnv):

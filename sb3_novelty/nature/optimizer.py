@@ -5,15 +5,12 @@ from typing import Any
 
 import numpy as np
 import torch as th
-from numba import njit, prange
-from numba.extending import register_jitable
 
-from sb3_novelty.settings import BelowOne, NonNegative, Positive, checked
-from sb3_novelty.threads import kernel_threads
+from sb3_novelty.common.private_api import copy_each
+from sb3_novelty.common.settings import BelowOne, NonNegative, Positive, checked
+from sb3_novelty.kernels.rmsprop import step_in_one_pass, stepped
 
-# The averages of a dead unit decay into subnormal numbers, which many CPUs handle a hundred times slower.
-_NEGLIGIBLE = np.float32(1e-18)
-_HALF = np.float32(0.5)
+_AVERAGES = ("grad_avg", "square_avg")
 
 
 class NatureRMSprop(th.optim.Optimizer):
@@ -38,41 +35,35 @@ class NatureRMSprop(th.optim.Optimizer):
     def step(self, closure: Callable[[], float] | None = None) -> float | None:  # type: ignore[override]
         loss = None if closure is None else th.enable_grad()(closure)()
         for group in self.param_groups:
-            constants = group["lr"], group["alpha"], 1 - group["alpha"], group["eps"]
-            for weight in group["params"]:
-                if weight.grad is not None:
-                    self._update(weight, weight.grad, constants)
+            self._step_group(group, group["lr"])
         return loss
 
-    def _update(self, weight: th.Tensor, grad: th.Tensor, constants: tuple[float, ...]) -> None:
-        state = self.state[weight]
-        if not state:
-            state.update(grad_avg=th.zeros_like(weight), square_avg=th.zeros_like(weight))
-        tensors = weight, grad, state["grad_avg"], state["square_avg"]
-        if weight.is_cpu and weight.dtype == th.float32 and all(tensor.stride() == weight.stride() for tensor in tensors):
-            kernel_threads()
-            flat = (tensor.detach().as_strided((tensor.numel(),), (1,)).numpy() for tensor in tensors)
-            _step_in_one_pass(*flat, *map(np.float32, constants))
-            th.autograd.graph.increment_version(weight)
+    @th.no_grad()
+    def step_at(self, lr: th.Tensor) -> None:
+        """A step whose rate is a tensor, and so can change inside a CUDA graph."""
+        for group in self.param_groups:
+            self._step_group(group, lr)
+
+    def averages(self, weights: list[th.Tensor]) -> list[th.Tensor]:
+        """Each weight's m, and then each one's v."""
+        for weight in weights:
+            state = self.state[weight]
+            for name in _AVERAGES:
+                # A loaded average keeps the layout that it was saved in.
+                state[name] = (state[name] if name in state else th.zeros_like(weight)).contiguous()
+        return [self.state[weight][name] for name in _AVERAGES for weight in weights]
+
+    def _step_group(self, group: dict[str, Any], lr: float | th.Tensor) -> None:
+        weights = [weight for weight in group["params"] if weight.grad is not None]
+        averages, constants = self.averages(weights), (lr, group["alpha"], 1 - group["alpha"], group["eps"])
+        columns = weights, [weight.grad for weight in weights], averages[: len(weights)], averages[len(weights) :]
+        if all(weight.is_cpu and weight.dtype == th.float32 and weight.is_contiguous() for weight in weights):
+            for tensors in zip(*columns, strict=True):
+                step_in_one_pass(*(tensor.detach().numpy().ravel() for tensor in tensors), *map(np.float32, constants))
+            th.autograd.graph.increment_version(weights)
         else:
-            for tensor, value in zip((weight, *tensors[2:]), _stepped(*tensors, *constants), strict=True):
-                tensor.copy_(value)
-
-
-@register_jitable(error_model="numpy", inline="always")
-def _stepped(weight: Any, grad: Any, mean: Any, square: Any, lr: Any, keep: Any, take: Any, eps: Any) -> tuple[Any, Any, Any]:
-    """The rule, for whole tensors or, compiled, for single numbers."""
-    mean = keep * mean + take * grad
-    square = keep * square + take * grad * grad
-    # Rounding can push the variance of a steady gradient just below 0.
-    return weight - lr * grad / (abs(square - mean * mean) + eps) ** _HALF, mean, square
-
-
-@njit(cache=True, parallel=True, error_model="numpy", fastmath={"nsz", "ninf", "afn"})
-def _step_in_one_pass(
-    weight: np.ndarray, grad: np.ndarray, mean: np.ndarray, square: np.ndarray, lr: float, keep: float, take: float, eps: float
-) -> None:
-    for i in prange(len(weight)):
-        weight[i], new_mean, new_square = _stepped(weight[i], grad[i], mean[i], square[i], lr, keep, take, eps)
-        mean[i] = np.float32(0) if abs(new_mean) < _NEGLIGIBLE else new_mean
-        square[i] = np.float32(0) if new_square < _NEGLIGIBLE * _NEGLIGIBLE else new_square
+            # End to end, so that each operation is one kernel for the whole network.
+            results = stepped(*(th.cat([tensor.reshape(-1) for tensor in column]) for column in columns), *constants)
+            pieces = [piece for result in results for piece in result.split([weight.numel() for weight in weights])]
+            changed = [*weights, *averages]
+            copy_each(changed, [piece.view(tensor.shape) for piece, tensor in zip(pieces, changed, strict=True)])

@@ -1,14 +1,15 @@
-"""Epsilon by absolute step, and the recipe's epsilon for evaluation."""
+"""The callback of the Nature recipe: it sets epsilon by absolute step, and attaches the learner."""
 
 from dataclasses import asdict, dataclass
 
 from stable_baselines3 import DQN
 from stable_baselines3.common.callbacks import BaseCallback, CheckpointCallback, EvalCallback
 
-from sb3_novelty.hooks import running_callbacks
-from sb3_novelty.nature.unclipped import SkipClip
-from sb3_novelty.run_folder import find_run_folder, write_record
-from sb3_novelty.settings import Count, Probability, checked
+from sb3_novelty.common.hooks import running_callbacks
+from sb3_novelty.common.run_folder import find_run_folder, write_record
+from sb3_novelty.common.settings import Count, Probability, checked
+from sb3_novelty.nature.fast_envs import speed_up, undo_speed_up
+from sb3_novelty.nature.learner import Learner, usable_threads
 
 _EPSILON_ENDS = ("exploration_initial_eps", "exploration_final_eps")
 
@@ -35,21 +36,23 @@ class NatureScheduleCallback(BaseCallback):
     """Lower epsilon over a fixed number of steps after the warm-up, however long the run is.
 
     The ends of the line are the model's ``exploration_initial_eps`` and ``exploration_final_eps``;
-    its ``exploration_fraction`` is not used. With ``max_grad_norm=inf``, as in the recipe, it also saves the
-    time of SB3's gradient clip.
+    its ``exploration_fraction`` is not used. For a DQN with ``NaturePolicy`` and ``FrameReplayBuffer``, it also
+    attaches a learner, which does SB3's updates several times faster.
 
     :param anneal_steps: The length of the line.
     :param eval_epsilon: The epsilon of evaluations and of saved models.
+    :param double_q: Use Double DQN's targets: the online network picks the next action, and the target network values it.
     """
 
     model: DQN
 
     @checked
-    def __init__(self, anneal_steps: Count = 1_000_000, eval_epsilon: Probability = 0.05) -> None:
+    def __init__(self, anneal_steps: Count = 1_000_000, eval_epsilon: Probability = 0.05, double_q: bool = False) -> None:
         super().__init__()
         self.anneal_steps = anneal_steps
         self.eval_epsilon = eval_epsilon
-        self._skip_clip: SkipClip | None = None
+        self.double_q = double_q
+        self._learner: Learner | None = None
 
     def _on_training_start(self) -> None:
         if not hasattr(self.model, "exploration_schedule"):
@@ -65,9 +68,13 @@ class NatureScheduleCallback(BaseCallback):
         ends = model.exploration_initial_eps, model.exploration_final_eps
         self._line = EpsilonLine(*ends, model.learning_starts, self.anneal_steps, self.locals["total_timesteps"])
         self.model.exploration_schedule = self._line
-        self._skip_clip = SkipClip(model)
+        self._learner = Learner(model, self.double_q)
+        covered = self._learner.attach()
+        # On a CPU, the learner has a better use for the cores.
+        speed_up(self.training_env, usable_threads() if model.device.type == "cuda" else 1, self._learner.use_idle_moment)
         if folder := find_run_folder(self):
-            write_record(folder, self.model, epsilon={**asdict(self._line), "evaluation": self.eval_epsilon})
+            epsilon = {**asdict(self._line), "evaluation": self.eval_epsilon}
+            write_record(folder, model, epsilon=epsilon, updates={"by_learner": covered, "double_q": self.double_q})
 
     def _on_rollout_start(self) -> None:
         # DQN updates epsilon only after a step, so a loaded model would first act at the evaluation's.
@@ -80,8 +87,9 @@ class NatureScheduleCallback(BaseCallback):
 
     def _on_training_end(self) -> None:
         self.model.exploration_rate = self.eval_epsilon
-        if self._skip_clip is not None:
-            self._skip_clip.remove()
+        if self._learner is not None:
+            self._learner.detach()
+            undo_speed_up(self.training_env)
 
 
 def _check_numbers(model: DQN) -> None:

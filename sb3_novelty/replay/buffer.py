@@ -10,10 +10,10 @@ from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
 from stable_baselines3.common.type_aliases import ReplayBufferSamples
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_novelty.machine import memory_limit
+from sb3_novelty.common.machine import memory_limit
+from sb3_novelty.common.saved_state import require_readable
+from sb3_novelty.common.settings import Count, Probability, checked
 from sb3_novelty.replay.frame_store import FrameStore
-from sb3_novelty.saved_state import require_readable
-from sb3_novelty.settings import Count, Probability, checked
 
 FORMAT_VERSION = 1
 _TYPICAL_COMPRESSION = 10
@@ -79,7 +79,6 @@ class FrameReplayBuffer(NStepReplayBuffer):
         self.frames = FrameStore(self.obs_shape[1] * self.obs_shape[2])
         # For each env, the last next observation, as (frame, number) pairs.
         self._latest: list[list[tuple[bytes, int]]] = [[] for _ in range(self.n_envs)]
-        self._decoded: dict[int, bytes] = {}
         self._unshifted_streak = 0
 
     def add(
@@ -91,6 +90,7 @@ class FrameReplayBuffer(NStepReplayBuffer):
         done: np.ndarray,
         infos: list[dict[str, Any]],
     ) -> None:
+        self.tidy()
         stacks, next_stacks = self._as_stacks(obs), self._as_stacks(next_obs)
         ids = np.empty((2, self.n_envs, self.obs_shape[0]), np.int64)
         for env in range(self.n_envs):
@@ -127,20 +127,38 @@ class FrameReplayBuffer(NStepReplayBuffer):
                 stacklevel=3,
             )
 
+    @property
+    def can_sample_into(self) -> bool:
+        """Whether :meth:`sample_into` gives what ``sample`` would, which a subclass may have changed."""
+        return type(self) is FrameReplayBuffer and "sample" not in vars(self)
+
+    def sample_into(self, stacks: np.ndarray) -> Any:
+        """As ``sample``, but in NumPy arrays, with the frames decoded straight into ``stacks``.
+
+        :param stacks: Contiguous, of shape (2, batch, frames, height, width), for the observations and the next ones.
+            If it has room for fewer frames than a stack has, it gets the newest.
+        """
+        count, depth = stacks.shape[1:3]
+        samples = self._stock._get_samples(_FrameIds(self), np.random.randint(0, self.size(), size=count))
+        self.frames.read(np.array([samples.observations, samples.next_observations])[..., -depth:], stacks)
+        return samples._replace(observations=stacks[0], next_observations=stacks[1])
+
+    def tidy(self) -> None:
+        """Compress the newest frames now, mostly without the GIL. Otherwise the next ``add`` does."""
+        self.frames.compress_waiting()
+
+    @property
+    def _stock(self) -> Any:
+        return NStepReplayBuffer if self.n_steps > 1 else ReplayBuffer
+
     def _get_samples(self, batch_inds: np.ndarray, env: VecNormalize | None = None) -> ReplayBufferSamples:
-        stock = NStepReplayBuffer if self.n_steps > 1 else ReplayBuffer
-        samples = stock._get_samples(self, batch_inds, env)
-        self._decoded.clear()
-        return samples
+        return self._stock._get_samples(self, batch_inds, env)
 
     def _normalize_obs(self, obs: np.ndarray, env: VecNormalize | None = None) -> Any:  # type: ignore[override]
         """SB3 passes each batch of stored observations through here, so this is where numbers become frames."""
-        ids = obs.ravel().tolist()
-        for frame_id in ids:
-            if frame_id not in self._decoded:
-                self._decoded[frame_id] = self.frames[frame_id]
-        pixels = bytearray().join([self._decoded[frame_id] for frame_id in ids])
-        return super()._normalize_obs(np.frombuffer(pixels, np.uint8).reshape(len(obs), *self.obs_shape), env)
+        stacks = np.empty((len(obs), *self.obs_shape), np.uint8)
+        self.frames.read(obs, stacks)
+        return super()._normalize_obs(stacks, env)
 
     def to_torch(self, array: np.ndarray, copy: bool = False) -> th.Tensor:
         # Every sampled array is already a copy.
@@ -152,6 +170,18 @@ class FrameReplayBuffer(NStepReplayBuffer):
     def __setstate__(self, state: dict[str, Any]) -> None:
         require_readable("replay buffer", state.pop("format_version"), FORMAT_VERSION)
         vars(self).update(state, frames=FrameStore.from_state(state["frames"]))
+
+
+class _FrameIds:
+    """The buffer as SB3's sampling sees it when the result is to stay in NumPy, with frame numbers for observations."""
+
+    def __init__(self, buffer: FrameReplayBuffer) -> None:
+        vars(self).update(vars(buffer))
+
+    def _unchanged(self, values: np.ndarray, env: None = None) -> np.ndarray:
+        return values
+
+    _normalize_obs = _normalize_reward = to_torch = _unchanged
 
 
 def _require_memory(transitions: int, bytes_each: int) -> None:

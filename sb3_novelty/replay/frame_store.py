@@ -4,6 +4,9 @@ from array import array
 from typing import Any, NamedTuple
 
 import lz4.block
+import numpy as np
+
+from sb3_novelty.kernels import lz4_blocks
 
 FRAMES_PER_CHUNK = 1024
 
@@ -24,9 +27,21 @@ class FrameStore:
         self.frame_bytes = frame_bytes
         self.chunks: dict[int, Chunk] = {}
         self.next_id = 0
+        self._waiting: list[bytes] = []
 
     def add(self, frame: bytes) -> int:
-        number, position = divmod(self.next_id, FRAMES_PER_CHUNK)
+        """The frame waits for :meth:`compress_waiting`, so that its owner can choose the moment."""
+        self._waiting.append(frame)
+        self.next_id += 1
+        return self.next_id - 1
+
+    def compress_waiting(self) -> None:
+        while self._waiting:
+            self._compress(self.next_id - len(self._waiting), self._waiting[0])
+            del self._waiting[0]
+
+    def _compress(self, frame_id: int, frame: bytes) -> None:
+        number, position = divmod(frame_id, FRAMES_PER_CHUNK)
         if position == 0:
             self.chunks[number] = Chunk(frame, bytearray(), array("q", [0]))
         chunk = self.chunks[number]
@@ -39,13 +54,27 @@ class FrameStore:
         if position == FRAMES_PER_CHUNK - 1:
             # A copy of the exact size, without the room that a bytearray keeps for growing.
             self.chunks[number] = chunk._replace(data=bytes(chunk.data))
-        self.next_id += 1
-        return self.next_id - 1
 
-    def __getitem__(self, frame_id: int) -> bytes:
-        number, position = divmod(frame_id, FRAMES_PER_CHUNK)
-        dictionary, data, offsets = self.chunks[number]
-        return lz4.block.decompress(data[offsets[position] : offsets[position + 1]], self.frame_bytes, False, dictionary)
+    def read(self, ids: np.ndarray, out: np.ndarray) -> None:
+        """Fill a contiguous uint8 array with the frames that ``ids`` names. Stacks overlap, so each is decoded once."""
+        distinct, sources = np.unique(ids.ravel(), return_inverse=True)
+        if len(distinct) and distinct[-1] >= self.next_id - len(self._waiting):
+            self.compress_waiting()
+        blocks, dictionaries, rows, current = [], [], [], None
+        for number, position in zip(*(part.tolist() for part in np.divmod(distinct, FRAMES_PER_CHUNK)), strict=True):
+            if number != current:
+                current, (dictionary, data, offsets) = number, self.chunks[number]
+                dictionaries.append(dictionary)
+            blocks.append(data[offsets[position] : offsets[position + 1]])
+            rows.append(len(dictionaries) - 1)
+        if not lz4_blocks.decode(
+            np.frombuffer(b"".join([*blocks, bytes(lz4_blocks.PADDING)]), np.uint8),
+            np.array([[*map(len, blocks)], rows], np.int64).T.copy(),
+            np.frombuffer(b"".join(dictionaries), np.uint8).reshape(len(dictionaries), self.frame_bytes),
+            sources,
+            np.frombuffer(out, np.uint8).reshape(len(sources), self.frame_bytes),
+        ):
+            raise ValueError("A frame in the replay buffer is damaged. Load another copy of its file, or start a new buffer.")
 
     def drop_before(self, frame_id: int) -> None:
         """Free the chunks that hold only older frames."""
@@ -55,7 +84,9 @@ class FrameStore:
 
     def get_state(self) -> dict[str, Any]:
         """Built-in types only, so that saved buffers do not depend on this module's classes."""
-        return {**vars(self), "chunks": {number: tuple(chunk) for number, chunk in self.chunks.items()}}
+        self.compress_waiting()
+        chunks = {number: tuple(chunk) for number, chunk in self.chunks.items()}
+        return {"frame_bytes": self.frame_bytes, "chunks": chunks, "next_id": self.next_id}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "FrameStore":

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
 
-from sb3_novelty.hooks import running_callbacks, say
+from sb3_novelty.common.hooks import running_callbacks, say
+from sb3_novelty.common.run_folder import find_run_folder, read_record, read_zoo_file, write_record
+from sb3_novelty.common.saved_state import LiveState, attach, attached
+from sb3_novelty.common.settings import Positive, checked
 from sb3_novelty.resume.carry_on import Refill, carry_on, get_progress, identity, require_same_parts
 from sb3_novelty.resume.checkpoint import FOLDER_NAME, Checkpoint
 from sb3_novelty.resume.signals import StopSignals
 from sb3_novelty.resume.zoo import resume_command
-from sb3_novelty.run_folder import find_run_folder, read_record, read_zoo_file, write_record
-from sb3_novelty.saved_state import LiveState, attach, attached
-from sb3_novelty.settings import Positive, checked
 
 _DEFAULT_SECONDS = 600.0
 _MAX_SHARE_OF_TIME = 0.02

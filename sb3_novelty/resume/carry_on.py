@@ -10,11 +10,11 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.her import HerReplayBuffer
 
-from sb3_novelty.hooks import say
-from sb3_novelty.private_api import episode_count, restart_episodes, set_progress
+from sb3_novelty.common.hooks import say
+from sb3_novelty.common.private_api import episode_count, restart_episodes, set_progress
+from sb3_novelty.common.saved_state import LiveState, attached, require_readable
 from sb3_novelty.resume.checkpoint import load_replay
 from sb3_novelty.resume.history import get_history, set_history
-from sb3_novelty.saved_state import LiveState, attached, require_readable
 
 FORMAT_VERSION = 1
 

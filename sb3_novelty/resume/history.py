@@ -11,8 +11,8 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback, CheckpointCallback, EvalCallback
 from stable_baselines3.common.logger import TensorBoardOutputFormat
 
-from sb3_novelty.hooks import say
-from sb3_novelty.private_api import has_own_logger
+from sb3_novelty.common.hooks import say
+from sb3_novelty.common.private_api import has_own_logger
 
 _EVALUATION_FIELDS = ("evaluations_timesteps", "evaluations_results", "evaluations_length", "evaluations_successes")
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from stable_baselines3.common.evaluation import evaluate_policy
 
-from sb3_novelty.hooks import LearnCall, call_stack
-from sb3_novelty.interruptible import INTERRUPTIBLE
+from sb3_novelty.common.hooks import LearnCall, call_stack
+from sb3_novelty.common.interruptible import INTERRUPTIBLE
 
 
 class StopSignals:

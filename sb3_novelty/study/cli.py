@@ -9,8 +9,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, NoReturn
 
-from sb3_novelty.precision import Precision
-from sb3_novelty.settings import BelowOne, Count, CountFromZero, Range, convert, nearest
+from sb3_novelty.common.precision import Precision
+from sb3_novelty.common.settings import BelowOne, Count, CountFromZero, Range, convert, nearest
 from sb3_novelty.study.games import EPOCH, REPORT_GAMES
 
 Seed = Annotated[int, Range("from 0 to 4294967295", lambda x: 0 <= x < 2**32)]

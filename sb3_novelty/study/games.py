@@ -5,7 +5,7 @@ import re
 import ale_py
 import gymnasium as gym
 
-from sb3_novelty.settings import nearest
+from sb3_novelty.common.settings import nearest
 
 SUFFIX = "NoFrameskip-v4"
 REPORT_GAMES = ["Bowling", "Breakout", "Enduro", "Freeway", "Qbert", "Seaquest"]

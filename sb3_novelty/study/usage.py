@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 from stable_baselines3.common.callbacks import BaseCallback
 
-from sb3_novelty.run_folder import find_run_folder, write_json
+from sb3_novelty.common.run_folder import find_run_folder, write_json
 
 USAGE_NAME = "usage.json"
 HISTORY_NAME = "usage.csv"

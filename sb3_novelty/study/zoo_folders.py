@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from sb3_novelty.settings import nearest
+from sb3_novelty.common.settings import nearest
 
 
 def require_exists(given: Path) -> Path:

@@ -2,13 +2,12 @@
 
 import pkgutil
 
-from sb3_novelty.bonus.methods.autoencoder import Autoencoder, DenoisingAutoencoder
+from sb3_novelty.bonus.methods.autoencoder import Autoencoder, DenoisingAutoencoder, RandomEncoder
 from sb3_novelty.bonus.methods.base import NoveltyMethod
 from sb3_novelty.bonus.methods.icm import IntrinsicCuriosity
 from sb3_novelty.bonus.methods.own_encoder import OwnEncoder
-from sb3_novelty.bonus.methods.random_encoder import RandomEncoder
 from sb3_novelty.bonus.methods.rnd import RandomNetworkDistillation
-from sb3_novelty.settings import choose, nearest
+from sb3_novelty.common.settings import choose, nearest
 
 METHODS: dict[str, type[NoveltyMethod]] = {
     "ae": Autoencoder,

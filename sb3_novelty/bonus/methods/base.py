@@ -8,10 +8,9 @@ import torch as th
 from torch import nn
 
 from sb3_novelty.bonus.task import Experience, Task, Transitions
-from sb3_novelty.saved_state import arrays_to_tensors, tensors_to_arrays
+from sb3_novelty.common.saved_state import arrays_to_tensors, tensors_to_arrays
 
 BATCH_SIZE = 32
-MAX_FIT_SIZE = 50_000
 
 
 class NoveltyMethod(nn.Module, ABC):
@@ -41,10 +40,9 @@ class NoveltyMethod(nn.Module, ABC):
         """Figures to log, from a batch of recent transitions."""
         return {}
 
-    @staticmethod
-    def fit_size(experience: Experience) -> int:
-        """The number of transitions that the work of a fit is in proportion to."""
-        return min(len(experience), MAX_FIT_SIZE)
+    def chosen_settings(self) -> dict[str, Any]:
+        """For the run's record: what the method chose for settings that were left at ``None``."""
+        return {}
 
     @staticmethod
     def settings_in(state: dict[str, Any]) -> dict[str, Any]:

@@ -4,11 +4,11 @@ import numpy as np
 import torch as th
 from torch.nn import functional
 
+from sb3_novelty.bonus.inputs import Standardiser, feature_network
 from sb3_novelty.bonus.methods.base import NoveltyMethod, descend
-from sb3_novelty.bonus.methods.inputs import Standardiser, feature_network
-from sb3_novelty.bonus.methods.mlp import Mlp
+from sb3_novelty.bonus.mlp import Mlp
 from sb3_novelty.bonus.task import Experience, Task, Transitions
-from sb3_novelty.settings import Count, Positive, Probability
+from sb3_novelty.common.settings import Count, Positive, Probability
 
 
 class IntrinsicCuriosity(NoveltyMethod):
@@ -37,7 +37,7 @@ class IntrinsicCuriosity(NoveltyMethod):
     def forward(self, batch: Transitions) -> tuple[th.Tensor, th.Tensor]:
         """The errors, and the features of both observations side by side."""
         both = self.standardiser(np.concatenate([batch.observations, batch.next_observations]))
-        current, following = self.encoder(self.task.tensor(both)).chunk(2)
+        current, following = self.encoder(both).chunk(2)
         # Detached, or the encoder could lower this error by making its features constant.
         predicted = self.forward_model(th.cat([current.detach(), self.task.tensor(batch.actions)], 1))
         return (predicted - following.detach()).square().sum(1) / 2, th.cat([current, following], 1)

@@ -4,10 +4,10 @@ import numpy as np
 import torch as th
 from torch import nn
 
+from sb3_novelty.bonus.inputs import Standardiser, feature_network
 from sb3_novelty.bonus.methods.base import NoveltyMethod, descend
-from sb3_novelty.bonus.methods.inputs import Standardiser, feature_network
 from sb3_novelty.bonus.task import Experience, Task, Transitions
-from sb3_novelty.settings import Count, Positive
+from sb3_novelty.common.settings import Count, Positive
 
 
 class RandomNetworkDistillation(NoveltyMethod):
@@ -29,7 +29,7 @@ class RandomNetworkDistillation(NoveltyMethod):
         return {}
 
     def forward(self, batch: Transitions) -> th.Tensor:
-        inputs = self.task.tensor(self.standardiser(batch.next_observations))
+        inputs = self.standardiser(batch.next_observations)
         return (self.predictor(inputs) - self.target(inputs)).square().sum(1)
 
     def errors(self, batch: Transitions) -> np.ndarray:

@@ -15,8 +15,8 @@ import numpy as np
 import pandas as pd
 
 from sb3_novelty.bonus.log import CSV_NAME
-from sb3_novelty.run_folder import FORMAT_VERSION, read_json, read_record, read_zoo_file
-from sb3_novelty.saved_state import require_readable
+from sb3_novelty.common.run_folder import FORMAT_VERSION, read_json, read_record, read_zoo_file
+from sb3_novelty.common.saved_state import require_readable
 from sb3_novelty.study.games import EPOCH
 from sb3_novelty.study.usage import HISTORY_NAME, USAGE_NAME
 from sb3_novelty.study.zoo_config import ATARI_WRAPPER, parts, settings_of

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import pandas as pd
 
-from sb3_novelty.run_folder import read_json
+from sb3_novelty.common.run_folder import read_json
 from sb3_novelty.study.games import EPOCH, SUFFIX
 from sb3_novelty.study.report.reading import Segment, joined, read_segments, warm_up_scores
 from sb3_novelty.study.sweep.run import SETTINGS_NAME
@@ -106,7 +106,12 @@ def _identity(segment: Segment) -> tuple[dict[str, Any], str]:
     settings = {path: value for path, value in flatten(segment.config).items() if not _NOT_THE_AGENT.match(path)}
     asked = segment.config.get("policy_kwargs")
     precision = segment.record.get("precision") or (asked.get("precision") if isinstance(asked, dict) else None)
-    return {**settings, "algo": segment.args["algo"], "precision": precision or "float32"}, _protocol(segment)
+    # TF32 is how a GPU runs float32, and not a setting of the agent.
+    return {
+        **settings,
+        "algo": segment.args["algo"],
+        "precision": "float32" if precision in (None, "tf32") else precision,
+    }, _protocol(segment)
 
 
 def _branch_off(segment: Segment) -> None:

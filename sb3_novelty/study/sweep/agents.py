@@ -14,7 +14,7 @@ from rl_zoo3.utils import ALGOS
 
 from sb3_novelty import hyperparams as presets
 from sb3_novelty.bonus.wrapper import resolve_settings
-from sb3_novelty.settings import nearest
+from sb3_novelty.common.settings import nearest
 from sb3_novelty.study.games import SUFFIX, game_key
 from sb3_novelty.study.zoo_config import ATARI_WRAPPER, BONUS, Parts, as_config, parts, settings_of
 

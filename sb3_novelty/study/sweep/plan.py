@@ -10,15 +10,15 @@ from typing import Any
 
 from stable_baselines3.common.utils import get_device
 
-from sb3_novelty.precision import Precision, q_network_precision
-from sb3_novelty.run_folder import read_json, write_json
-from sb3_novelty.saved_state import require_readable
+from sb3_novelty.common.precision import Precision, q_network_precision
+from sb3_novelty.common.run_folder import read_json, write_json
+from sb3_novelty.common.saved_state import require_readable
 from sb3_novelty.study.games import find_game
 from sb3_novelty.study.sweep.agents import find_agent, parse_hyperparams, with_grid, zoo_config
 from sb3_novelty.study.sweep.run import SETTINGS_NAME, BusyError, Run, lock_run, saved_steps
-from sb3_novelty.study.zoo_config import depends_on_total, differing, flatten
+from sb3_novelty.study.zoo_config import BONUS, as_config, depends_on_total, differing, flatten, parts, settings_of
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_RUNS = 10_000
 
 
@@ -102,7 +102,19 @@ def _binding_claims(out: Path) -> dict[Path, dict[str, Any]]:
                 continue
         claims[path.parent] = known = read_json(path)
         require_readable("sweep", known["format_version"], FORMAT_VERSION)
+        if known["format_version"] == 1:
+            _spell_out_first_defaults(known["settings"]["config"])
     return claims
+
+
+def _spell_out_first_defaults(config: dict[str, Any]) -> None:
+    """Version 1's bonus had other defaults, and runs with today's must not join its runs unnoticed."""
+    wrappers = parts(config, "vec_env_wrapper")
+    if (bonus := settings_of(wrappers, BONUS)) is not None:
+        bonus.setdefault("scale", "quantile")
+        if str(bonus.get("method", "dae")).strip().lower() in ("ae", "dae", "random"):
+            bonus.setdefault("architecture", "dense")
+        config["vec_env_wrapper"] = as_config(wrappers)
 
 
 def _require_same_settings(run: Run, known: dict[str, Any]) -> None:

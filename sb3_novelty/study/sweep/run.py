@@ -16,8 +16,8 @@ from typing import IO, Any
 
 import yaml
 
+from sb3_novelty.common.run_folder import RECORD_NAME, read_json
 from sb3_novelty.resume.checkpoint import FOLDER_NAME, Checkpoint
-from sb3_novelty.run_folder import RECORD_NAME, read_json
 from sb3_novelty.study.games import SUFFIX
 from sb3_novelty.study.usage import USAGE_NAME, UsageCallback
 
@@ -25,6 +25,7 @@ SETTINGS_NAME = "sweep_run.json"
 LOG_NAME = "train.log"
 
 _PROCESS_BYTES = 1_300_000_000  # at its peak, while the autoencoder is fitted or a checkpoint is written
+_CUDA_HOST_BYTES = 1_500_000_000  # CUDA's libraries
 _COMPRESSED_FRAME_BYTES = 1_200  # above the busiest game that we measured
 _STACK_BYTES = 4 * 84 * 84
 
@@ -96,8 +97,8 @@ class Run:
     def is_finished(self) -> bool:
         return self.saved_steps() >= self.steps
 
-    def memory(self) -> int:
-        """An estimate from above, in bytes."""
+    def memory(self, on_gpu: bool) -> int:
+        """An estimate from above of the host's memory that it needs, in bytes."""
         config = self.settings["config"]
         if "FrameReplayBuffer" in str(config.get("replay_buffer_class")):
             each = _COMPRESSED_FRAME_BYTES
@@ -106,7 +107,8 @@ class Run:
             each = 2 * _STACK_BYTES * (1 if config.get("optimize_memory_usage") else 2)
         off_policy = "dqn" in self.settings["algo"]
         stored = config.get("buffer_size", 10**6) if off_policy else 2 * config.get("n_steps", 2048) * config.get("n_envs", 1)
-        return _PROCESS_BYTES + each * (min(stored, self.steps) if each == _COMPRESSED_FRAME_BYTES else stored)
+        process = _PROCESS_BYTES + _CUDA_HOST_BYTES * on_gpu
+        return process + each * (min(stored, self.steps) if each == _COMPRESSED_FRAME_BYTES else stored)
 
     def lock(self) -> IO[str]:
         file = lock_run(self.folder)
@@ -115,8 +117,11 @@ class Run:
             raise BusyError("another sweep has given it other settings")
         return file
 
-    def start(self, lock: IO[str], threads: int) -> "subprocess.Popen[bytes]":
-        """Start the zoo, from the newest checkpoint if there is one. It shares the lock, in case the sweep dies first."""
+    def start(self, lock: IO[str], threads: int, gpu: str | None = None) -> "subprocess.Popen[bytes]":
+        """Start the zoo, from the newest checkpoint if there is one. It shares the lock, in case the sweep dies first.
+
+        :param gpu: The one GPU that the run is to see.
+        """
         settings, config_file = self.settings, self.folder / "zoo.yml"
         config = {**settings["config"], "n_timesteps": self.steps}
         config["callback"] = [*config["callback"], f"{UsageCallback.__module__}.{UsageCallback.__name__}"]
@@ -131,7 +136,7 @@ class Run:
             "eval-freq": settings["eval_every"],
             "eval-episodes": settings["eval_games"],
             "num-threads": threads,
-            "device": self.device,
+            "device": self.device if gpu is None else "cuda",
             "log-interval": 200,
             **({"trained-agent": checkpoint.zip} if checkpoint else {}),
         }
@@ -147,7 +152,7 @@ class Run:
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                env={**os.environ, "OMP_NUM_THREADS": str(threads)},
+                env={**os.environ, "OMP_NUM_THREADS": str(threads), **({} if gpu is None else {"CUDA_VISIBLE_DEVICES": gpu})},
                 pass_fds=[lock.fileno()],
                 # Stopping is the sweep's to pass on. Slurm's warning goes to every process, and would kill this one unsaved.
                 start_new_session=True,

@@ -104,7 +104,7 @@ class SlurmPool:
         executor.update_parameters(
             job_name="-".join(run.folder.parts[-3:]),
             cpus_per_task=1,
-            mem=f"{run.memory() // 2**20}M",
+            mem=f"{run.memory(on_gpu=bool(self._options['gpus_per_node'])) // 2**20}M",
             signal_delay_s=_WARNING_SECONDS,
             wckey=None,
             additional_parameters={"requeue": True},

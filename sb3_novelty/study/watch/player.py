@@ -14,13 +14,13 @@ from stable_baselines3.common.vec_env import VecEnv, VecFrameStack
 
 from sb3_novelty.bonus.engine import Bonus
 from sb3_novelty.bonus.experience import Ring
-from sb3_novelty.bonus.methods.autoencoder import Autoencoder
+from sb3_novelty.bonus.methods.forward_model import ForwardModelMethod
 from sb3_novelty.bonus.task import Transitions
 from sb3_novelty.bonus.wrapper import VecNoveltyBonus
-from sb3_novelty.hooks import vec_layers
+from sb3_novelty.common.hooks import vec_layers
+from sb3_novelty.common.run_folder import read_zoo_file
+from sb3_novelty.common.saved_state import attached
 from sb3_novelty.resume.checkpoint import FOLDER_NAME, ZIP_NAME
-from sb3_novelty.run_folder import read_zoo_file
-from sb3_novelty.saved_state import attached
 from sb3_novelty.study.zoo_config import ATARI_WRAPPER, parts, settings_of
 from sb3_novelty.study.zoo_folders import find_zoo_folders, require_exists
 
@@ -111,7 +111,8 @@ class Player:
     def reconstruction(self, frames: np.ndarray) -> np.ndarray | None:
         """``None`` if the method has no decoder."""
         method = self.bonus and self.bonus.method
-        return method.reconstruct(frames).clip(0, 255).astype(np.uint8) if isinstance(method, Autoencoder) else None
+        pixels = method.encoder.reconstruct(frames) if isinstance(method, ForwardModelMethod) else None
+        return None if pixels is None else pixels.clip(0, 255).round().astype(np.uint8)
 
     @property
     def value_name(self) -> str:

@@ -14,9 +14,9 @@ from stable_baselines3.common.callbacks import BaseCallback, EvalCallback
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnv, VecMonitor
 
-from sb3_novelty.hooks import running_callbacks, vec_layers
-from sb3_novelty.precision import q_network_precision
-from sb3_novelty.private_api import has_own_logger
+from sb3_novelty.common.hooks import running_callbacks, vec_layers
+from sb3_novelty.common.precision import number_format
+from sb3_novelty.common.private_api import has_own_logger
 
 RECORD_NAME = "sb3_novelty.json"
 FORMAT_VERSION = 1
@@ -61,7 +61,7 @@ def write_record(folder: Path, model: BaseAlgorithm, **sections: Any) -> None:
         },
         "device": str(model.device),
         "threads": th.get_num_threads(),
-        "precision": q_network_precision(getattr(model.policy, "precision", "float32"), model.device),
+        "precision": number_format(getattr(model.policy, "precision", "float32"), model.device),
         **sections,
     }
     write_json(folder / RECORD_NAME, record)

@@ -4,7 +4,7 @@ import numpy as np
 import torch as th
 from torch import nn
 
-from sb3_novelty.bonus.methods.mlp import Mlp
+from sb3_novelty.bonus.mlp import Mlp
 from sb3_novelty.bonus.task import Experience, Task
 
 _SAMPLE_BATCHES = 16
@@ -12,7 +12,7 @@ _CLIP = 10.0
 
 
 class Standardiser(nn.Module):
-    """Subtracts the mean observation and divides by the spread, giving flat float32 arrays.
+    """Subtracts the mean observation and divides by the spread, giving flat float32 tensors.
 
     Atari frames are nearly all background: on raw pixels, an autoencoder learns the mean frame and nothing else.
     """
@@ -42,10 +42,10 @@ class Standardiser(nn.Module):
         self.mean.copy_(th.as_tensor(sample.mean(0, np.float64)))
         return sample
 
-    def forward(self, observations: np.ndarray) -> np.ndarray:
-        values = (observations.reshape(len(observations), -1) - self.mean.numpy(force=True)) / self.spread.numpy(force=True)
+    def forward(self, observations: np.ndarray | th.Tensor) -> th.Tensor:
+        values = (th.as_tensor(observations, device=self.mean.device).flatten(1) - self.mean) / self.spread
         # A feature that barely moved in the sample could otherwise swamp all the others.
-        return values if self.is_image else np.clip(values, -_CLIP, _CLIP)
+        return values if self.is_image else values.clamp(-_CLIP, _CLIP)
 
 
 def feature_network(task: Task, features: int) -> nn.Module:

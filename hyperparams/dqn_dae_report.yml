@@ -1,15 +1,21 @@
-# dqn_dae.yml with the wrapper's own defaults: no decay, a scale that outliers cannot move, and a retrained encoder.
+# The report's agent: the Nature DQN with its dense denoising autoencoder bonus. See docs/bonus.md.
 atari:
   env_wrapper:
     - sb3_novelty.NatureAtariWrapper
   vec_env_wrapper:
     - sb3_novelty.VecNoveltyBonus:
         method: dae
+        architecture: dense
         dropout: 0.5
-        beta: 0.1
-        scale: quantile
-        decay_period: null
-        retrain_every: 500000
+        # bonus = beta * (error / largest error / (t * decay_constant)) ** power, where t counts decay periods from 1
+        beta: 0.05
+        scale: max
+        decay_period: 50000
+        decay_constant: 0.9
+        power: 1
+        # Train the encoder once, on the warm-up.
+        settle_steps: 0
+        retrain_every: null
   frame_stack: 4
   policy: sb3_novelty.NaturePolicy
   replay_buffer_class: "get_class_by_name('sb3_novelty.FrameReplayBuffer')"

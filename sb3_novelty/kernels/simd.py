@@ -7,14 +7,25 @@ whatever registers the CPU has, so the kernels stay portable.
 
 from typing import Any
 
-from llvmlite import ir
-from numba import types
+import numpy as np
+from llvmlite import binding, ir
+from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
 # Summing in any order and fusing multiplies into adds, as BLAS does. NaN and infinity still propagate.
 _RELAXED = ("reassoc", "contract")
 _CACHE_LINE = 64
+# One item for each float32 in the CPU's widest register.
+REGISTER = (0,) * (16 if binding.get_host_cpu_features().get("avx512f") else 8)
+
+
+@njit(cache=True)
+def aligned(rows: int, columns: int) -> np.ndarray:
+    """An uninitialised float32 matrix that starts on a cache line."""
+    memory = np.empty(rows * columns + 16, np.float32)
+    start = (-np.int64(memory.ctypes.data)) % _CACHE_LINE // 4
+    return memory[start : start + rows * columns].reshape(rows, columns)
 
 
 class Lanes(types.Type):
@@ -103,15 +114,62 @@ def add_scaled(_typing: Any, total: Any, _scale: Any, lanes: Any) -> Any:
 
 
 @intrinsic
-def dot(_typing: Any, left: Any, right: Any) -> Any:
-    """``sum(left * right)``"""
+def add_product(_typing: Any, total: Any, _left: Any, _right: Any) -> Any:
+    """``total + left * right``"""
 
     def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        kind = ir.FunctionType(ir.FloatType(), [ir.FloatType(), _vector_type(left)])
-        reduce = cgutils.get_or_insert_function(builder.module, kind, f"llvm.vector.reduce.fadd.v{left.width}f32")
-        return builder.call(reduce, [ir.FloatType()(-0.0), builder.fmul(*args, flags=_RELAXED)], fastmath=_RELAXED)
+        return builder.fadd(args[0], builder.fmul(args[1], args[2], flags=_RELAXED), flags=_RELAXED)
 
-    return types.float32(left, right), emit
+    return total(total, total, total), emit
+
+
+@intrinsic
+def sum_lanes(_typing: Any, lanes: Any) -> Any:
+    """``sum(lanes)``"""
+
+    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        kind = ir.FunctionType(ir.FloatType(), [ir.FloatType(), _vector_type(lanes)])
+        reduce = cgutils.get_or_insert_function(builder.module, kind, f"llvm.vector.reduce.fadd.v{lanes.width}f32")
+        return builder.call(reduce, [ir.FloatType()(-0.0), args[0]], fastmath=_RELAXED)
+
+    return types.float32(lanes), emit
+
+
+@intrinsic
+def relu(_typing: Any, lanes: Any) -> Any:
+    """``max(lanes, 0)``, which keeps a NaN."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        nothing = ir.Constant(_vector_type(lanes), None)
+        return builder.select(builder.fcmp_ordered("<=", args[0], nothing), nothing, args[0])
+
+    return lanes(lanes), emit
+
+
+@intrinsic
+def nonzero_bits(_typing: Any, lanes: Any) -> Any:
+    """An int64 whose bit i says whether lane i is not zero."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        flags = builder.fcmp_unordered("!=", args[0], ir.Constant(_vector_type(lanes), None))
+        return builder.zext(builder.bitcast(flags, ir.IntType(lanes.width)), ir.IntType(64))
+
+    return types.int64(lanes), emit
+
+
+@intrinsic
+def copy_bytes(_typing: Any, target: Any, _to: Any, source: Any, _from: Any, width: Any) -> Any:
+    """Copy as many bytes as ``width`` has items, between these offsets of uint8 arrays. Bounds are not checked."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        def address(place: int) -> Any:
+            array = context.make_array(signature.args[place])(context, builder, args[place])
+            piece = ir.VectorType(ir.IntType(8), len(width))
+            return builder.bitcast(builder.gep(array.data, [args[place + 1]]), piece.as_pointer())
+
+        builder.store(builder.load(address(2), align=1), address(0), align=1)
+
+    return types.none(target, types.intp, source, types.intp, width), emit
 
 
 @intrinsic

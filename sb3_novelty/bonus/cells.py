@@ -1,0 +1,127 @@
+"""Measure exploration, with or without a bonus, by counting the distinct cells that an agent has reached."""
+
+import hashlib
+import pkgutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+from stable_baselines3.common.callbacks import BaseCallback
+
+from sb3_novelty.bonus.log import append_row
+from sb3_novelty.bonus.view import ObservationView, batch_of_one
+from sb3_novelty.common.run_folder import find_run_folder
+from sb3_novelty.common.saved_state import LiveState, attach, attached, require_readable
+from sb3_novelty.common.settings import Count, checked
+
+CSV_NAME = "cells.csv"
+FORMAT_VERSION = 1
+# The cell of Go-Explore (Ecoffet et al., 2019): 11 columns by 8 rows, in 8 shades of grey.
+_COLUMNS_AND_ROWS, _SHADES = (11, 8), 8
+
+CellFunction = Callable[[Any, dict[str, Any]], Any]
+
+
+class CellCountCallback(BaseCallback):
+    """Logs ``exploration/cells``, appends it to ``cells.csv``, and keeps the cells in the model's zips.
+
+    :param cell: Gives the cell of one env's observation and ``info``, as numbers or strings, or as tuples or arrays
+        of them. A dotted name will do. By default, a cell is a coarse copy of an image's newest frame.
+    :param folder: Where ``cells.csv`` goes. By default, the run's folder, if it has one.
+    :param log_every: Steps between its rows.
+    """
+
+    @checked
+    def __init__(
+        self, cell: CellFunction | str | None = None, folder: str | Path | None = None, log_every: Count = 2500
+    ) -> None:
+        super().__init__()
+        try:
+            self.cell = pkgutil.resolve_name(cell) if isinstance(cell, str) else cell
+        except (ImportError, AttributeError, ValueError) as error:
+            raise ValueError(f"CellCountCallback's cell {cell!r} cannot be imported ({error}).") from error
+        if not (self.cell is None or callable(self.cell)):
+            raise TypeError(f"CellCountCallback's cell must be a function of (observation, info), not {cell!r}.")
+        self.folder, self.log_every = folder, log_every
+        # Digests, so that a cell takes the same memory whatever it is.
+        self._seen: set[int] = set()
+        self._logged_step: int | None = None
+
+    @property
+    def count(self) -> int:
+        return len(self._seen)
+
+    def _on_training_start(self) -> None:
+        if self.cell is None:
+            self._view = ObservationView(self.training_env)
+            if len(self._view.shape) != 3:
+                raise ValueError(
+                    "CellCountCallback has cells of its own for uint8 images only. Say what a cell is here: "
+                    "CellCountCallback(cell=lambda observation, info: observation.round(1))"
+                )
+        saved = attached(self.model).get("cells") if self.model.num_timesteps else None
+        state = saved.owner.get_state() if isinstance(saved, LiveState) else saved
+        if state is not None:
+            require_readable("count of cells", state["format_version"], FORMAT_VERSION)
+        self._seen = set() if state is None else set(state["digests"].tolist())
+        attach(self.model, "cells", self)
+        folder = find_run_folder(self) if self.folder is None else Path(self.folder)
+        self._csv = None if folder is None else folder / CSV_NAME
+        if self._csv is not None:
+            self._csv.parent.mkdir(parents=True, exist_ok=True)
+            if state is None:
+                self._csv.unlink(missing_ok=True)
+        self._logged_step = self.model.num_timesteps
+
+    def get_state(self) -> dict[str, Any]:
+        return {"format_version": FORMAT_VERSION, "digests": np.array(sorted(self._seen), np.uint64)}
+
+    def _on_step(self) -> bool:
+        observations = self.locals["new_obs"]
+        for env, info in enumerate(self.locals["infos"]):
+            own = (
+                {key: part[env] for key, part in observations.items()} if isinstance(observations, dict) else observations[env]
+            )
+            # At an episode's end, the observation is already the next episode's, and the info is not.
+            observation = info.get("terminal_observation", own)
+            cell = (
+                coarse_frame(self._view(batch_of_one(observation))[0]) if self.cell is None else self.cell(observation, info)
+            )
+            self._seen.add(int.from_bytes(hashlib.blake2b(_as_bytes(cell), digest_size=8).digest(), "little"))
+        self.logger.record("exploration/cells", self.count)
+        assert self._logged_step is not None
+        if self.model.num_timesteps // self.log_every > self._logged_step // self.log_every:
+            self._write_row()
+        return True
+
+    def _on_training_end(self) -> None:
+        if self._logged_step is not None and self.model.num_timesteps > self._logged_step:
+            self._write_row()
+
+    def _write_row(self) -> None:
+        self._logged_step = self.model.num_timesteps
+        if self._csv is not None:
+            append_row(self._csv, self.model.num_timesteps, {"cells": self.count})
+
+
+def coarse_frame(image: np.ndarray) -> np.ndarray:
+    """:param image: uint8, of shape (channels, height, width)."""
+    grey = image[0] if len(image) == 1 else image.mean(0).astype(np.uint8)
+    return cv2.resize(grey, _COLUMNS_AND_ROWS, interpolation=cv2.INTER_AREA) // (256 // _SHADES)
+
+
+def _as_bytes(cell: Any) -> bytes:
+    """The same for equal cells in any process, which Python's own hash is not."""
+    if isinstance(cell, tuple | list):
+        return repr([_as_bytes(part) for part in cell]).encode()
+    if isinstance(cell, str | bytes | None):
+        return repr(cell).encode()
+    values = np.asarray(cell)
+    if values.dtype.kind not in "biuf":
+        raise TypeError(f"A cell must be made of numbers, strings, tuples and arrays, not {cell!r}.")
+    if values.dtype.kind == "f":
+        # Rounding gives -0.0 as well as 0.0, and adding 0 makes them one.
+        return (values.astype(np.float64) + 0).tobytes()
+    return values.astype(np.int64).tobytes()

@@ -1,0 +1,1 @@
+"""Ways to turn an observation into the code that a forward model predicts."""

@@ -1,0 +1,73 @@
+"""The interface of an encoder, and the training loop that the autoencoders share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import torch as th
+from torch import nn
+from tqdm import trange
+
+from sb3_novelty.bonus.task import Experience, Task
+
+
+class Encoder(nn.Module, ABC):
+    """It changes only in ``fit``."""
+
+    code_size: int
+    # Whether ``forward`` is sure to suit a CUDA graph.
+    can_be_graphed = True
+
+    def __init__(self, task: Task) -> None:
+        super().__init__()
+        self.task = task
+
+    @abstractmethod
+    def forward(self, observations: th.Tensor) -> th.Tensor:
+        """The float32 codes of observations as ``Transitions`` holds them."""
+
+    def encode_pair(self, observations: th.Tensor, next_observations: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
+        codes = self(th.cat([observations, next_observations]))
+        return codes[: len(observations)], codes[len(observations) :]
+
+    def encode_step(self, observations: th.Tensor, next_observations: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
+        """The same, for a batch that probably follows on from the last one."""
+        return self.encode_pair(observations, next_observations)
+
+    def fit(self, experience: Experience) -> dict[str, float]:
+        """Return any losses."""
+        return {}
+
+    def reconstruct(self, observations: np.ndarray) -> np.ndarray | None:
+        """What a decoder makes of the observations' codes, in their own units and shape. ``None`` without a decoder."""
+        return None
+
+    def unexplained(self, observations: np.ndarray, reconstructions: np.ndarray) -> float:
+        """The share of the observations' variance that the reconstructions miss."""
+        variance = observations.var(0).mean()
+        return np.square(reconstructions - observations).mean() / variance if variance > 1e-9 else np.nan
+
+
+@dataclass(frozen=True)
+class Training:
+    """How an autoencoder is trained at each fit. The fields are the settings of the methods ``ae`` and ``dae``."""
+
+    dropout: float
+    epochs: float
+    learning_rate: float | None
+
+
+def minimise(task: Task, weights: Iterable[th.Tensor], loss: Callable[[], th.Tensor], steps: int, peak_rate: float) -> dict:
+    """Train an autoencoder with Adam, and return its loss at the end."""
+    optimiser = th.optim.Adam(weights, fused=True)
+    losses = []
+    for step in trange(steps, desc="Training the autoencoder", disable=not (task.verbose and task.is_large)):
+        # Up over the first tenth of the fit, then down to nothing.
+        optimiser.param_groups[0]["lr"] = peak_rate * min(10 * (step + 1) / steps, (1 - step / steps) / 0.9, 1)
+        optimiser.zero_grad()
+        (value := loss()).backward()
+        optimiser.step()
+        losses.append(value.detach())
+    optimiser.zero_grad()
+    return {"autoencoder_loss": th.stack(losses[-max(steps // 20, 1) :]).double().mean().item()}

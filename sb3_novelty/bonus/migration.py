@@ -1,0 +1,26 @@
+"""Bring a bonus that an earlier release saved up to today's format."""
+
+import re
+from typing import Any
+
+from sb3_novelty.common.saved_state import require_readable
+
+FORMAT_VERSION = 2
+_FORWARD_MODEL_METHODS = ("ae", "dae", "random", "encoder")
+
+
+def upgraded(state: dict[str, Any]) -> dict[str, Any]:
+    """The given state is left as it is."""
+    require_readable("bonus state", state["format_version"], FORMAT_VERSION)
+    if state["format_version"] > 1:
+        return state
+    method = state["method"]
+    if method is not None and state["identity"]["method"] in _FORWARD_MODEL_METHODS:
+        method = {**method, "networks": {_inside_encoder(name): array for name, array in method["networks"].items()}}
+    formula = {**state["formula"], "floor": 0.0, "reward_rate": 0.0}
+    return {**state, "format_version": FORMAT_VERSION, "method": method, "formula": formula}
+
+
+def _inside_encoder(name: str) -> str:
+    """In version 1, the encoder's parts were the method's own."""
+    return re.sub(r"^(?=decoder\.|standardiser\.|background$)", "encoder.", re.sub(r"^encoder\.", "encoder.network.", name))

@@ -1,0 +1,108 @@
+"""The frame skip and the grey 84x84 frame, straight from the emulator.
+
+SB3's wrappers fetch four RGB screens a step and use two. The classes here give the same bytes from palette
+indices. They also split a step in two: the emulation, which needs almost no Python and so can run on another
+thread, and the wrappers' bookkeeping.
+"""
+
+from collections import deque
+from typing import Any
+
+import ale_py
+import cv2
+import gymnasium as gym
+import numpy as np
+from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker
+from stable_baselines3.common.atari_wrappers import WarpFrame
+from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.type_aliases import AtariStepReturn
+
+from sb3_novelty.kernels.patches import SCREEN
+from sb3_novelty.kernels.screens import all_known, look_up_pairs
+
+SKIP = 4
+
+
+def is_bare_game(env: gym.Env) -> bool:
+    """Whether nothing but a ``Monitor`` needs to see each frame of the game."""
+    env = env.env if type(env) is Monitor else env
+    while type(env) in (OrderEnforcing, PassiveEnvChecker):
+        env = env.env  # type: ignore[attr-defined]
+    # Without a spec, nothing says that the game does not skip frames itself.
+    return type(env) is ale_py.AtariEnv and env.spec is not None and not env.continuous
+
+
+class Console(gym.Wrapper[np.ndarray, int, np.ndarray, int]):
+    """Plays a step's frames in one go, and then hands their rewards up one by one, as a ``Monitor`` expects them.
+
+    :param env: A game for which :func:`is_bare_game` holds, without its ``Monitor``.
+    :param action_repeat_probability: The chance that a frame repeats the previous frame's action.
+    """
+
+    def __init__(self, env: gym.Env, action_repeat_probability: float) -> None:
+        super().__init__(env)
+        self._game: Any = env.unwrapped
+        self._buttons = [getattr(ale_py.Action, name) for name in self._game.get_action_meanings()]
+        self._repeat_probability, self._held_action = action_repeat_probability, 0
+        self._screens = np.zeros((2, *self._game.ale.getScreenDims()), np.uint8)
+        self._grey_screen = np.empty_like(self._screens[0])
+        # ALE does not give its palette, so each colour is noted when it first appears.
+        self._palette, self._known_colours = np.zeros((256, 3), np.uint8), np.zeros(256, bool)
+        self._grey_of_pair = np.zeros((256, 256), np.uint8)
+        self.unreported: deque[tuple[float, bool, bool]] = deque()
+        self.frame = np.empty(0, np.uint8)
+
+    def reset(self, **kwargs: Any) -> tuple[np.ndarray, dict[str, Any]]:
+        self._held_action = 0
+        self.unreported.clear()
+        return self.env.reset(**kwargs)
+
+    def play(self, action: int) -> None:
+        """Emulate a step, and leave its observation in ``frame``."""
+        ale = self._game.ale
+        for number in range(SKIP):
+            reward = ale.act(self._buttons[self._hold(action)])
+            terminated, truncated = ale.game_over(with_truncation=False), ale.game_truncated()
+            self.unreported.append((float(reward), terminated, truncated))
+            if number >= SKIP - 2:
+                self._fetch(self._screens[number - SKIP])
+            if terminated or truncated:
+                break
+        look_up_pairs(self._screens, self._grey_of_pair, self._grey_screen)
+        self.frame = cv2.resize(self._grey_screen, (SCREEN, SCREEN), interpolation=cv2.INTER_AREA)[:, :, None]
+
+    def step(self, action: int) -> AtariStepReturn:
+        if not self.unreported:
+            return self.env.step(self._hold(action))
+        outcome, ale, info = self.unreported.popleft(), self._game.ale, {}
+        if not self.unreported:
+            info.update(lives=ale.lives(), episode_frame_number=ale.getEpisodeFrameNumber(), frame_number=ale.getFrameNumber())
+        return self.frame, *outcome, info
+
+    def _hold(self, action: int) -> int:
+        if not self._repeat_probability or self._game.np_random.random() >= self._repeat_probability:
+            self._held_action = action
+        return self._held_action
+
+    def _fetch(self, screen: np.ndarray) -> None:
+        self._game.ale.getScreen(screen)
+        if not all_known(screen, self._known_colours):
+            self._palette[screen], self._known_colours[screen] = self._game.ale.getScreenRGB(), True
+            self._grey_of_pair = cv2.cvtColor(np.maximum(self._palette[:, None], self._palette), cv2.COLOR_RGB2GRAY)
+
+
+class ConsoleFrames(WarpFrame):
+    """``WarpFrame(MaxAndSkipEnv(env))``, for an env that has ``console`` inside."""
+
+    def __init__(self, env: gym.Env, console: Console) -> None:
+        super().__init__(env)
+        self._console = console
+
+    def step(self, action: int) -> AtariStepReturn:
+        console, total = self._console, 0.0
+        if not console.unreported:
+            console.play(action)
+        while console.unreported:
+            _, reward, terminated, truncated, info = self.env.step(action)
+            total += float(reward)
+        return console.frame, total, terminated, truncated, info

@@ -1,0 +1,118 @@
+"""The DQN update on a CPU: the kernels without autograd, and a second thread for half of the work.
+
+The weights change only inside ``update``. Between two calls, the second thread only reads them, to find the
+next gradient while the envs are stepped.
+"""
+
+import math
+from collections.abc import Callable
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch as th
+from torch import nn
+
+from sb3_novelty.kernels import q_network as kernels
+from sb3_novelty.nature.network import as_arrays
+from sb3_novelty.nature.update import Batch, clip_gradients, td_targets
+
+# A prime under the wide weight's 512 rows and 3,136 columns, so that a sample touches every unit's weights.
+_SAMPLING_STRIDE = 251
+
+
+class _Gradient(NamedTuple):
+    loss: float
+    grads: list
+    wide_factors: tuple
+
+
+class _SameThread(Executor):
+    def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future:
+        future: Future = Future()
+        future.set_result(function(*args, **kwargs))
+        return future
+
+
+class CpuUpdater:
+    """
+    :param online: The Q-network's plain weights.
+    :param target: The target network's.
+    :param threads: With two or more, one is taken from torch until :meth:`close`. The results are the same.
+    """
+
+    def __init__(
+        self,
+        online: list[nn.Parameter],
+        target: list[nn.Parameter],
+        optimizer: th.optim.Optimizer,
+        batch_size: int,
+        double_q: bool,
+        threads: int,
+    ) -> None:
+        self._weights, self._online, self._target = online, as_arrays(online), as_arrays(target)
+        self._optimizer, self._double_q = optimizer, double_q
+        self._batch, self._drawn = Batch.empty(batch_size), False
+        self._wide_grad = th.empty_like(online[kernels.WIDE_WEIGHT])
+        self._gradient: Future[_Gradient] | None = None
+        self._weights_seen = b""
+        self._torch_threads = th.get_num_threads()
+        self._helper = _SameThread() if threads < 2 else ThreadPoolExecutor(1, initializer=th.set_num_threads, initargs=(1,))
+        # torch's idle threads spin, and would take the helper's core.
+        th.set_num_threads(max(self._torch_threads - 1, 1) if threads > 1 else self._torch_threads)
+
+    def update(self, draw: Callable[[Batch], None], max_grad_norm: float) -> float:
+        # SB3 copies the target network between updates, and a callback may write to either network.
+        undisturbed = not self._drawn or self._sample_weights() == self._weights_seen
+        if not self._drawn:
+            draw(self._batch)
+            self._drawn = True
+        if self._gradient is None or not undisturbed:
+            self._gradient = self._start_gradient()
+        gradient, self._gradient = self._gradient.result(), None
+
+        step = self._helper.submit(self._step, gradient, max_grad_norm)
+        try:
+            draw(self._batch)
+            # Where the weights are written after every step, a gradient that was started now would be wasted.
+            if undisturbed:
+                self._gradient = self._start_gradient()
+        finally:
+            step.result()
+        self._weights_seen = self._sample_weights()
+        return gradient.loss
+
+    def close(self) -> None:
+        self._helper.shutdown()
+        th.set_num_threads(self._torch_threads)
+
+    def _start_gradient(self) -> "Future[_Gradient]":
+        """The helper's jobs run in order, so those that read the online network come after any step that is under way."""
+        forward = self._helper.submit(kernels.forward, self._batch.stacks[0], self._online)
+        next_values, _ = kernels.forward(self._batch.stacks[1], self._target)
+        return self._helper.submit(self._backward, forward, next_values)
+
+    def _backward(self, forward: Future, next_values: np.ndarray) -> _Gradient:
+        batch, (values, activations) = self._batch, forward.result()
+        next_online = kernels.forward(batch.stacks[1], self._online)[0] if self._double_q else None
+        taken = np.arange(len(values)), batch.actions
+        errors = values[taken] - td_targets(batch.rewards, batch.discounts, next_values, next_online)
+        # The Huber loss's slope is the error, clipped.
+        slopes, values_grad = errors.clip(-1, 1), np.zeros_like(values)
+        values_grad[taken] = slopes / len(values)
+        return _Gradient(
+            float(np.mean(slopes * (errors - slopes / 2))), *kernels.backward(activations, values_grad, self._online)
+        )
+
+    def _step(self, gradient: _Gradient, max_grad_norm: float) -> None:
+        kernels.wide_gradient(gradient.wide_factors, self._wide_grad.numpy())
+        for weight, grad in zip(self._weights, gradient.grads, strict=True):
+            weight.grad = self._wide_grad if grad is None else th.from_numpy(grad)
+        if max_grad_norm != math.inf:
+            clip_gradients(self._weights, th.tensor(max_grad_norm))
+        self._optimizer.step()
+
+    def _sample_weights(self) -> bytes:
+        """A write through ``.data`` leaves no other sign, and reading the wide weights whole would take too long."""
+        arrays = (*self._online, *self._target)
+        return b"".join([array.ravel()[:: _SAMPLING_STRIDE if array.size > 10**6 else 1].tobytes() for array in arrays])
