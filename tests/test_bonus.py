@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import gymnasium as gym
@@ -11,8 +12,16 @@ import torch as th
 from stable_baselines3 import DQN, PPO
 from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.monitor import Monitor
-from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecMonitor, VecNormalize, VecTransposeImage
+from stable_baselines3.common.vec_env import (
+    DummyVecEnv,
+    VecEnvWrapper,
+    VecFrameStack,
+    VecMonitor,
+    VecNormalize,
+    VecTransposeImage,
+)
 from support import SMALL, Constant, Counter, Noise, Watch, atari, nature_dqn, read_csv, same_weights, small_dqn
 
 from sb3_novelty import FrameReplayBuffer, NoveltyCallback, VecNoveltyBonus
@@ -123,8 +132,8 @@ ARRANGEMENTS = {
 def test_the_model_trains_on_the_triples_that_the_wrapper_scores(name, monkeypatch):
     space, wrap, settings = ARRANGEMENTS[name]
     env, callback, seen = wrap(make_vec_env(lambda: Noise(space, gym.spaces.Discrete(3)), 2, seed=0)), NoveltyCallback(), []
-    pay = callback._pay
-    monkeypatch.setattr(callback, "_pay", lambda batch, rewards: seen.append(batch) or pay(batch, rewards))
+    score = callback._intrinsic_rewards
+    monkeypatch.setattr(callback, "_intrinsic_rewards", lambda batch, rewards: seen.append(batch) or score(batch, rewards))
     policy = "MultiInputPolicy" if name == "dict" else "MlpPolicy"
     DQN(policy, env, buffer_size=500, learning_starts=40, gradient_steps=0, **settings).learn(300, callback)
 
@@ -223,12 +232,12 @@ def test_evaluating_on_the_training_env_is_refused():
         small_dqn(env).learn(100, [NoveltyCallback(), EvalCallback(env)])
 
 
-def test_without_the_callback_one_line_says_that_no_bonus_is_paid(capsys):
+def test_without_the_callback_one_line_says_that_there_is_no_bonus(capsys):
     with pytest.raises(FloatingPointError):
         small_dqn(VecNoveltyBonus(counters(), Faulty, fault="raise")).learn(200, NoveltyCallback())
     model = small_dqn(constant(counters())).learn(100)
     (line,) = capsys.readouterr().err.splitlines()
-    assert "no bonus is paid" in line and "callback=NoveltyCallback()" in line
+    assert "adds no bonus" in line and "callback=NoveltyCallback()" in line
     assert set(stored_rewards(model).ravel()) == {0, 1}
 
 
@@ -260,3 +269,33 @@ def test_the_figures_go_to_the_logger_and_the_run_folder(tmp_path):
     record = json.loads((tmp_path / "sb3_novelty.json").read_text())
     assert (record["bonus"]["beta"], record["bonus"]["dropout"], record["precision"]) == (0.05, 0.5, "float32")
     assert record["versions"]["torch"] == th.__version__
+
+
+def test_only_the_algorithms_own_steps_get_a_bonus_on_whatever_thread():
+    class InThread(VecEnvWrapper):
+        def reset(self):
+            return self.venv.reset()
+
+        def step_wait(self):
+            with ThreadPoolExecutor(1) as pool:
+                return pool.submit(self.venv.step_wait).result()
+
+    callback = NoveltyCallback()
+    evaluate = Watch(lambda watch: watch.n_calls == 50 and evaluate_policy(watch.model, watch.training_env, 3))
+    model = small_dqn(InThread(constant(counters()))).learn(60, [evaluate, callback])
+    assert callback.bonus.clock.steps == 60 and (stored_rewards(model)[44:] % 1 == 0.25).all()
+
+
+def test_a_later_learn_without_the_callback_gets_no_bonus_even_after_an_exception():
+    model = small_dqn(constant(counters()))
+    with pytest.raises(ZeroDivisionError):
+        model.learn(99, [NoveltyCallback(), Watch(lambda watch: 1 / (50 - watch.n_calls))])
+    model.learn(8, reset_num_timesteps=False)
+    assert set(stored_rewards(model)[49:].ravel()) == {0, 1}
+
+
+def test_logging_changes_nothing_that_is_learnt():
+    def run(log_every):
+        return small_dqn(VecNoveltyBonus(counters(), scale="max")).learn(100, NoveltyCallback(log_every=log_every)).policy
+
+    assert same_weights(run(7), run(2500))

@@ -14,12 +14,14 @@ import time
 from contextlib import contextmanager
 
 import pytest
+import torch as th
 from stable_baselines3 import DQN
 from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.evaluation import evaluate_policy
 from support import ROOT, Constant, Counter, Watch, small_dqn, zoo_arguments, zoo_train
 
-from sb3_novelty import NoveltyCallback, ResumeCallback, VecNoveltyBonus
+from sb3_novelty import NatureScheduleCallback, NoveltyCallback, ResumeCallback, VecNoveltyBonus
 
 CARTPOLE = {"preset": ROOT / "tests" / "cartpole_dae.yml", "env": "CartPole-v1", "hyperparams": ["learning_starts:100"]}
 
@@ -69,7 +71,7 @@ def test_a_signal_to_the_group_leaves_a_checkpoint_and_the_command_to_go_on(tmp_
     assert checkpoint_steps(run / "resume" / "model.zip") >= 200
     assert not (run / "CartPole-v1.zip").exists()
     assert not json.loads((run / "sb3_novelty.json").read_text())["progress"]["finished"]
-    assert shlex.split(errors.split("To carry on:\n")[1].splitlines()[0]) == [
+    assert shlex.split(errors.split("To resume:\n")[1].splitlines()[0]) == [
         *process.args,
         "-i",
         str(run / "resume/model.zip"),
@@ -126,6 +128,43 @@ def test_a_signal_cuts_an_evaluation_or_a_fit_short(tmp_path):
         small_dqn(VecNoveltyBonus(Counter(), InterruptedFit)).learn(99, [ResumeCallback(tmp_path / "b"), NoveltyCallback()])
     assert checkpoint_steps(tmp_path / "b" / "resume" / "model.zip") == 44
     assert signal.getsignal(signal.SIGTERM) == before
+
+
+def test_a_signal_stops_a_users_own_evaluation_and_undoes_a_second_fit(tmp_path):
+    def evaluate(watch):
+        if watch.n_calls == 20:
+            signal.raise_signal(signal.SIGHUP)
+            evaluate_policy(watch.model, make_vec_env(Counter, env_kwargs={"length": 10**6}))
+
+    with pytest.raises(SystemExit, match="129"):
+        small_dqn(Counter()).learn(99, [ResumeCallback(tmp_path / "a"), Watch(evaluate)])
+    assert checkpoint_steps(tmp_path / "a" / "resume" / "model.zip") == 19
+
+    class SecondFitInterrupted(Constant):
+        def __init__(self, task):
+            super().__init__(task)
+            self.register_buffer("fits", th.zeros(()))
+
+        def fit(self, experience):
+            if self.fits.add_(1) == 2:
+                signal.raise_signal(signal.SIGTERM)
+            return {}
+
+    env = VecNoveltyBonus(Counter(), SecondFitInterrupted, retrain_every=20)
+    with pytest.raises(SystemExit, match="143"):
+        small_dqn(env).learn(99, [ResumeCallback(tmp_path / "b"), NoveltyCallback()])
+    saved = DQN.load(tmp_path / "b" / "resume" / "model.zip").sb3_novelty_bonus
+    assert (saved["clock"]["steps"], saved["clock"]["fits"], saved["method"]["networks"]["fits"]) == (64, 1, 1)
+
+
+def test_a_model_is_left_with_its_own_methods_however_learn_ends(tmp_path):
+    model = small_dqn(Counter())
+    before = set(vars(model))
+    model.learn(48, [ResumeCallback(tmp_path), NatureScheduleCallback()])
+    with pytest.raises(ValueError, match="no bonus wrapper"):
+        model.learn(8, [ResumeCallback(tmp_path), NoveltyCallback()], reset_num_timesteps=False)
+    model.learn(8, reset_num_timesteps=False)
+    assert set(vars(model)) - before <= {"sb3_novelty_resume", "_logger"}
 
 
 def test_ctrl_c_works_as_usual_after_learn_has_raised(tmp_path):

@@ -13,7 +13,7 @@ from stable_baselines3 import DQN, PPO
 from stable_baselines3.common.callbacks import CheckpointCallback, EvalCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.save_util import load_from_zip_file
-from stable_baselines3.common.vec_env import VecNormalize
+from stable_baselines3.common.vec_env import VecCheckNan, VecNormalize
 from support import ROOT, SMALL, Counter, Watch, atari, nature_dqn, read_csv, same_weights, small_dqn, zoo_train
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -154,7 +154,7 @@ def test_a_damaged_replay_file_is_named(tmp_path, run, damage, message):
         train(tmp_path, 400, "-i", run / "resume" / "model.zip")
 
 
-@pytest.mark.parametrize("module", ["resume.carry_on", "bonus.engine"])
+@pytest.mark.parametrize("module", ["resume.progress", "bonus.engine"])
 def test_a_format_from_the_future_is_refused(tmp_path, monkeypatch, module):
     with monkeypatch.context() as patch:
         patch.setattr(f"sb3_novelty.{module}.FORMAT_VERSION", 99)
@@ -200,9 +200,9 @@ def test_the_saved_state_is_plain_arrays_without_the_frozen_encoders_optimiser(t
     assert len(optimiser["state"]) == 4  # the forward model's two layers
 
 
-def test_in_own_code_no_frame_stack_or_return_spans_the_restart(tmp_path):
+def test_where_games_cannot_be_saved_no_frame_stack_or_return_spans_the_restart(tmp_path):
     def env():
-        return atari(n_envs=2, bonus={"method": "ae", **SMALL})
+        return VecCheckNan(atari(n_envs=2, bonus={"method": "ae", **SMALL}))
 
     settings = {"replay_buffer_kwargs": {"n_steps": 3}, "policy_kwargs": {"precision": "auto"}, "batch_size": 2}
     first = nature_dqn(env(), **settings).learn(64, [ResumeCallback(tmp_path), NoveltyCallback()])

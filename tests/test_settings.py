@@ -39,7 +39,7 @@ def bonus(**settings):
         (bonus, {"hidden_sizes": 64}, "must be a list"),
         (bonus, {"hidden_sizes": [64, 0]}, "Each of .*hidden_sizes"),
         (bonus, {"scale": "mean"}, "Choose from: excess, quantile, max"),
-        (bonus, {"shuffle": "maybe"}, "shuffle cannot be 'maybe'"),
+        (bonus, {"shuffle": "maybe"}, "shuffle must be true or false, not 'maybe'"),
         (NoveltyCallback, {"log_evry": 1}, "Did you mean 'log_every'"),
         (ResumeCallback, {"every_seconds": 0}, "above 0"),
         (NatureScheduleCallback, {"eval_epsilon": 5}, "from 0 to 1"),
@@ -59,5 +59,5 @@ def test_settings_as_yaml_reads_them_equal_the_numbers_that_they_are():
         method="DAE", beta="5e-2", decay_period="1e6", scale="Max", shuffle="False", retrain_every="None", dropout="5e-1"
     )
     clean = bonus(method="dae", beta=0.05, decay_period=1_000_000, scale="max", shuffle=False, retrain_every=None, dropout=0.5)
-    assert (typed.options, typed.method_settings, typed.method_name) == (clean.options, clean.method_settings, "dae")
-    assert isinstance(typed.options.decay_period, int)
+    assert typed.bonus_spec == clean.bonus_spec
+    assert isinstance(typed.bonus_spec.options.decay_period, int)

@@ -1,4 +1,4 @@
-"""The callback that arms the wrapper, trains its model, logs, and keeps its state in the model's zips."""
+"""The callback that owns the bonus: it attaches it to the wrapper, trains it, logs, and keeps it in the zips."""
 
 import dataclasses
 from pathlib import Path
@@ -13,7 +13,7 @@ from sb3_novelty.bonus.experience import ReplayReader, Ring
 from sb3_novelty.bonus.log import CSV_NAME, Window, append_row
 from sb3_novelty.bonus.task import Transitions
 from sb3_novelty.bonus.wrapper import VecNoveltyBonus
-from sb3_novelty.common.hooks import LearnCall, running_callbacks, vec_layers
+from sb3_novelty.common.hooks import running_callbacks, vec_layers
 from sb3_novelty.common.run_folder import find_run_folder, write_record
 from sb3_novelty.common.saved_state import LiveState, attach, attached
 from sb3_novelty.common.settings import Count, checked
@@ -39,16 +39,25 @@ class NoveltyCallback(BaseCallback):
         layers = vec_layers(self.training_env)
         wrapper = self._find_wrapper(layers)
         saved = attached(self.model).get("bonus")
-        if isinstance(saved, LiveState) and isinstance(saved.owner, Bonus) and saved.owner.wrapper is wrapper:
+        if isinstance(saved, LiveState) and isinstance(saved.owner, Bonus) and saved.owner.spec is wrapper.bonus_spec:
             self.bonus = saved.owner
         else:
             self.bonus = self._build(wrapper, layers[: layers.index(wrapper)])
             if saved is not None:
                 self.bonus.set_state(saved.owner.get_state() if isinstance(saved, LiveState) else saved)
             attach(self.model, "bonus", self.bonus)
-        self._start_files(carries_on=saved is not None)
+        self._start_files(resumed=saved is not None)
         self._window = Window(self.bonus.formula.steps, self.log_every)
-        wrapper.arm(self._pay, LearnCall().is_running)
+        self._wrapper, self._start_time = wrapper, self.model.start_time
+        for other in running_callbacks(self):
+            for layer in vec_layers(other.eval_env) if isinstance(other, EvalCallback) else ():
+                if isinstance(layer, VecNoveltyBonus):
+                    layer.detach()
+
+    @property
+    def can_stop_at_once(self) -> bool:
+        """Tells ``ResumeCallback`` that a signal need not wait for the fit that is under way."""
+        return self.bonus.is_fitting
 
     def _find_wrapper(self, layers: list[VecEnv]) -> VecNoveltyBonus:
         """Refuse the set-ups in which the bonus would be dropped, doubled, or counted as score."""
@@ -79,41 +88,49 @@ class NoveltyCallback(BaseCallback):
         task = wrapper.task(model)
         readable = ReplayReader.can_read(model, outer_layers)
         experience = ReplayReader(model, outer_layers, observations, actions) if readable else Ring(task)
-        return Bonus(wrapper, task, experience, model.seed, isinstance(model, OffPolicyAlgorithm))
+        return Bonus(wrapper.bonus_spec, task, experience, wrapper.num_envs, model.seed, isinstance(model, OffPolicyAlgorithm))
 
-    def _start_files(self, carries_on: bool) -> None:
+    def _start_files(self, resumed: bool) -> None:
         folder = find_run_folder(self) if self.folder is None else Path(self.folder)
         self._csv = None if folder is None else folder / CSV_NAME
         if folder is None:
             return
         bonus = self.bonus
         settings = {
-            "method": bonus.wrapper.method_name,
+            "method": bonus.spec.method_name,
             **dataclasses.asdict(bonus.options),
             **bonus.method_settings,
             **bonus.method.chosen_settings(),
             "precision": bonus.task.precision,
             "observation_shape": bonus.task.observation_shape,
+            "defaults": dataclasses.asdict(bonus.task.defaults),
             "networks": [str(network) for network in bonus.method.children()],
             "trained_from": "ring" if isinstance(bonus.experience, Ring) else "replay buffer",
         }
         write_record(folder, self.model, bonus=settings)
-        if not carries_on:
+        if not resumed:
             # As SB3's own logs do when a new run uses an old folder.
             (folder / CSV_NAME).unlink(missing_ok=True)
 
-    def _pay(self, batch: Transitions, game_rewards: np.ndarray) -> np.ndarray:
-        bonuses = self.bonus.pay(batch, game_rewards)
+    def _intrinsic_rewards(self, batch: Transitions, game_rewards: np.ndarray) -> np.ndarray | None:
+        if self.model.start_time != self._start_time:
+            return None  # an exception ended our learn(), and this is a later one
+        bonuses = self.bonus.intrinsic_rewards(batch, game_rewards)
         if self.bonus.clock.fits:
             self._window.add(batch, game_rewards, bonuses)
         return bonuses
 
+    def _on_rollout_start(self) -> None:
+        self._wrapper.attach(self._intrinsic_rewards)
+
     def _on_step(self) -> bool:
+        self._wrapper.attach(self._intrinsic_rewards)
         if len(self._window) >= self._window.length:
             self._log()
         return True
 
     def _on_rollout_end(self) -> None:
+        self._wrapper.detach()
         # The algorithm's own update comes next, under the same condition.
         warm_up = getattr(self.model, "learning_starts", 0)
         if self.model.num_timesteps > warm_up or self.bonus.clock.fits:
@@ -121,13 +138,16 @@ class NoveltyCallback(BaseCallback):
 
     def _on_training_end(self) -> None:
         # The zoo also calls this after a start that failed.
-        if len(getattr(self, "_window", ())):
+        if not hasattr(self, "_wrapper"):
+            return
+        self._wrapper.detach()
+        if len(self._window):
             self._log()
             self.logger.dump(self.model.num_timesteps)
 
     def _log(self) -> None:
         window, self._window = self._window, Window(self.bonus.formula.steps, self.log_every)
-        with self.bonus.own_randomness():
+        with self.bonus.own_randomness(seed=0):
             figures = window.figures(self.bonus)
         for name, value in figures.items():
             self.logger.record(f"novelty/{name}", value)

@@ -4,6 +4,7 @@ import dataclasses
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,8 @@ from sb3_novelty.bonus.experience import ReplayReader, Ring
 from sb3_novelty.bonus.formula import Formula, Shuffler
 from sb3_novelty.bonus.methods.base import BATCH_SIZE
 from sb3_novelty.bonus.migration import FORMAT_VERSION, upgraded
+from sb3_novelty.bonus.spec import BonusSpec
 from sb3_novelty.bonus.task import Task, Transitions, fit_size
-from sb3_novelty.bonus.wrapper import VecNoveltyBonus
-from sb3_novelty.common.interruptible import interruptible
 
 _CALIBRATION_BATCHES = 16
 
@@ -35,40 +35,44 @@ class Clock:
 class Bonus:
     """
     :param seed: The algorithm's seed. Without one, the bonus follows NumPy's global seed, and leaves it as it is.
-    :param off_policy: Such algorithms spend more on each step, and keep a stale bonus in replay, so updates come oftener.
+    :param off_policy: Whether the algorithm is, which decides how often the method is updated.
     """
 
     def __init__(
-        self, wrapper: VecNoveltyBonus, task: Task, experience: Ring | ReplayReader, seed: int | None, off_policy: bool
+        self, spec: BonusSpec, task: Task, experience: Ring | ReplayReader, n_envs: int, seed: int | None, off_policy: bool
     ) -> None:
-        self.wrapper, self.task, self.experience = wrapper, task, experience
-        options = wrapper.options
+        self.spec, self.task, self.experience = spec, task, experience
+        options, defaults = spec.options, task.defaults
         self.options = dataclasses.replace(
             options,
             scale=options.scale or "excess",
-            update_every=options.update_every or (32 if task.is_large else 4 if off_policy else 16),
-            settle_steps=(10_000 if task.is_large else 2_000) if options.settle_steps is None else options.settle_steps,
+            update_every=options.update_every or (defaults.update_every_off_policy if off_policy else defaults.update_every),
+            settle_steps=defaults.settle_steps if options.settle_steps is None else options.settle_steps,
         )
+        self.is_fitting = False
         global_key = np.random.get_state(legacy=False)["state"]["key"]
         self._rng = np.random.default_rng(global_key if seed is None else seed)
         self.formula = Formula(self.options)
-        self.shuffler = Shuffler(self._rng, wrapper.num_envs)
+        self.shuffler = Shuffler(self._rng, n_envs)
         self.clock = Clock()
         self.losses: dict[str, float] = {}
-        self._build_method(wrapper.method_settings)
+        self._build_method(spec.method_settings)
 
     def _build_method(self, settings: dict[str, Any]) -> None:
         self.method_settings = settings
         with self.own_randomness():
-            self.method = self.wrapper.method_class(self.task, **settings).to(self.task.device).eval()
+            self.method = self.spec.method_class(self.task, **settings).to(self.task.device).eval()
 
     @contextmanager
-    def own_randomness(self) -> Iterator[None]:
-        """Swap the global generators, on which replay sampling, dropout and layer init draw, for the bonus's own."""
+    def own_randomness(self, seed: int | None = None) -> Iterator[None]:
+        """Swap the global generators, on which replay sampling, dropout and layer init draw, for the bonus's own.
+
+        :param seed: For work that must not move the bonus's own generator either.
+        """
         device = self.task.device
         agent_state = np.random.get_state()
         with th.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type):
-            seed = int(self._rng.integers(2**32))
+            seed = int(self._rng.integers(2**32)) if seed is None else seed
             np.random.seed(seed)
             th.default_generator.manual_seed(seed)
             if device.type != "cpu":
@@ -79,7 +83,7 @@ class Bonus:
             finally:
                 np.random.set_state(agent_state)
 
-    def pay(self, batch: Transitions, game_rewards: np.ndarray) -> np.ndarray:
+    def intrinsic_rewards(self, batch: Transitions, game_rewards: np.ndarray) -> np.ndarray:
         """The bonuses for one step of every env: 0 until the method has been fitted."""
         self.experience.add(batch)
         self.formula.note_rewards(game_rewards)
@@ -97,7 +101,7 @@ class Bonus:
         if self._fit_is_due() and len(self.experience) >= min(
             max(warm_up, clock.fitted_on, BATCH_SIZE), self.experience.capacity
         ):
-            self._fit(every)
+            self._fit_or_undo(every)
         elif clock.fits and clock.steps - clock.updated_at >= every and len(self.experience):
             owed = (clock.steps - clock.updated_at) // every
             with self.own_randomness():
@@ -110,7 +114,18 @@ class Bonus:
         settling = clock.fitted_at < (options.settle_steps or 0) and clock.steps >= 4 * clock.fitted_at
         return not clock.fits or settling or clock.steps - clock.fitted_at >= (options.retrain_every or math.inf)
 
-    @interruptible
+    def _fit_or_undo(self, update_every: int) -> None:
+        """A fit that is cut short leaves the bonus as it was, so a checkpoint then is sound."""
+        before = deepcopy(self.get_state())
+        try:
+            self.is_fitting = True
+            self._fit(update_every)
+            self.is_fitting = False
+        except BaseException:
+            self.is_fitting = False
+            self.set_state(before)
+            raise
+
     def _fit(self, update_every: int) -> None:
         self.losses.clear()
         with self.own_randomness():
@@ -151,13 +166,13 @@ class Bonus:
     def _diverged(self, symptom: str) -> FloatingPointError:
         return FloatingPointError(
             f"The run stops at step {self.clock.steps:,}, because the bonus's {symptom}. Look for NaN or infinite "
-            f"observations, or lower the learning_rate of method {self.wrapper.method_name!r}."
+            f"observations, or lower the learning_rate of method {self.spec.method_name!r}."
         )
 
     def _identity(self) -> dict[str, Any]:
         """What a saved state is only good for."""
         return {
-            "method": self.wrapper.method_name,
+            "method": self.spec.method_name,
             "scale": self.options.scale,
             "observation shape": self.task.observation_shape,
             "action size": self.task.action_size,
@@ -177,7 +192,7 @@ class Bonus:
 
     def set_state(self, state: dict[str, Any]) -> None:
         state = upgraded(state)
-        if self.wrapper.options.scale is None:
+        if self.spec.options.scale is None:
             self.options = self.formula.options = dataclasses.replace(self.options, scale=state["identity"]["scale"])
         cure = (
             "Give the wrapper the settings that it had (the run's sb3_novelty.json lists them, and the report's are in "
@@ -187,7 +202,7 @@ class Bonus:
             if state["identity"][name] != value:
                 raise ValueError(f"The saved bonus has {name} {state['identity'][name]!r}, and this one has {value!r}. {cure}")
         if state["method"] is not None:
-            given, shown = self.wrapper.method_settings, self.method.settings_in(state["method"])
+            given, shown = self.spec.method_settings, self.method.settings_in(state["method"])
             if left_open := {name: value for name, value in shown.items() if name in given and given[name] is None}:
                 self._build_method({**given, **left_open})
             try:

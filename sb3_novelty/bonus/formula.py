@@ -81,7 +81,7 @@ def _nudged(estimate: float, errors: np.ndarray, quantile: float) -> float:
 
 
 class Shuffler:
-    """Pays the same bonuses at other times: each waits in a pool until it is drawn."""
+    """Gives the same bonuses at other times: each waits in a pool until it is drawn."""
 
     def __init__(self, rng: np.random.Generator, n_envs: int) -> None:
         self.pool = np.zeros(max(_SHUFFLE_POOL, 4 * n_envs))
@@ -89,6 +89,6 @@ class Shuffler:
 
     def __call__(self, bonuses: np.ndarray) -> np.ndarray:
         slots = self._rng.choice(len(self.pool), len(bonuses), replace=False)
-        paid = self.pool[slots]
+        drawn = self.pool[slots]
         self.pool[slots] = bonuses
-        return paid
+        return drawn

@@ -15,11 +15,11 @@ _FIRST_WINDOW = 100
 
 
 class Window:
-    """The paid steps since the last log row, with an even spread of their transitions to probe the method on."""
+    """The scored steps since the last log row, with an even spread of their transitions to probe the method on."""
 
-    def __init__(self, paid_so_far: int, log_every: int) -> None:
+    def __init__(self, scored_so_far: int, log_every: int) -> None:
         # Early windows are short, so that a short trial has figures too.
-        self.length = min(log_every, max(paid_so_far, _FIRST_WINDOW))
+        self.length = min(log_every, max(scored_so_far, _FIRST_WINDOW))
         # In proportion to the window, or the short ones would cost several percent of the time.
         self._probe_count = min(max(self.length // 20, _FEWEST_PROBES), _MOST_PROBES)
         self._bonuses: list[float] = []

@@ -18,7 +18,7 @@ class BonusOptions:
     :param decay_constant: That C.
     :param power: The exponent of the scaled error.
     :param extrinsic_weight: The factor on the env's own reward; 0 leaves exploration alone.
-    :param shuffle: A control: pay the same bonuses, at other times.
+    :param shuffle: A control: give the same bonuses, at other times.
     :param retrain_every: Fit the encoder again after this many steps. ``None``: it stays frozen.
     :param settle_steps: After a warm-up shorter than this, fit again each time the steps have quadrupled,
         until one fit has come after this many. ``None``: chosen from the observations.

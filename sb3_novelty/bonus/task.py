@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 import torch as th
 
+from sb3_novelty.bonus.defaults import LARGE, LARGE_FROM, SMALL, Defaults
 from sb3_novelty.common.precision import Precision
 
 MAX_FIT_SIZE = 50_000
@@ -64,9 +65,8 @@ class Task:
         return math.prod(self.observation_shape)
 
     @property
-    def is_large(self) -> bool:
-        """Whether observations are about the size of an Atari frame, which decides widths and cadence."""
-        return self.observation_size >= 2000
+    def defaults(self) -> Defaults:
+        return LARGE if self.observation_size >= LARGE_FROM else SMALL
 
     def tensor(self, array: np.ndarray) -> th.Tensor:
         return th.as_tensor(array, device=self.device).float()

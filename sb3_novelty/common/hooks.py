@@ -1,29 +1,10 @@
 """What a callback can find out about the ``learn()`` call around it."""
 
-import inspect
 import sys
 from collections.abc import Iterator
-from types import FrameType
 
 from stable_baselines3.common.callbacks import BaseCallback, CallbackList, EventCallback
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
-
-
-def call_stack() -> Iterator[FrameType]:
-    frame = inspect.currentframe()
-    while frame is not None:
-        yield frame
-        frame = frame.f_back
-
-
-class LearnCall:
-    """The ``learn()`` call that is starting. No callback is told when it ends in an exception, but its frame shows it."""
-
-    def __init__(self) -> None:
-        self._frame = next(frame for frame in call_stack() if frame.f_code.co_name == "learn")
-
-    def is_running(self) -> bool:
-        return self._frame in call_stack()
 
 
 def running_callbacks(callback: BaseCallback) -> list[BaseCallback]:

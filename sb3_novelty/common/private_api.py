@@ -1,6 +1,7 @@
 """Every use of a private name of SB3 or torch. ``tests/test_contracts.py`` checks each one."""
 
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 import torch as th
@@ -48,14 +49,30 @@ def count_updates(model: BaseAlgorithm, updates: int) -> int:
     return model._n_updates
 
 
-def replace_train(model: BaseAlgorithm, train: Callable[..., None]) -> None:
-    """Have this one model call ``train`` for its updates. Its class is untouched, and its zips hold no trace."""
-    unsaved = [*model._excluded_save_params(), "train", "_excluded_save_params"]
-    vars(model).update(train=train, _excluded_save_params=unsaved.copy)
+def override(model: BaseAlgorithm, name: str, method: Callable[..., Any]) -> Callable[..., Any]:
+    """Give this one model another method, and return the one that it had. Its class and its zips show no trace."""
+    before = getattr(model, name)
+    unsaved = [*model._excluded_save_params(), name, "_excluded_save_params"]
+    vars(model).update({name: method, "_excluded_save_params": unsaved.copy})
+    return before
 
 
-def restore_train(model: BaseAlgorithm) -> None:
-    del vars(model)["train"], vars(model)["_excluded_save_params"]
+def remove_override(model: BaseAlgorithm, name: str, before: Callable[..., Any]) -> None:
+    """:param before: What :func:`override` returned."""
+    del vars(model)[name]
+    if before != getattr(model, name):
+        vars(model)[name] = before
+    if not any(callable(getattr(type(model), other, None)) for other in vars(model).keys() - {"_excluded_save_params"}):
+        del vars(model)["_excluded_save_params"]
+
+
+def last_observation(model: BaseAlgorithm) -> Any:
+    """The one that the agent acts on next. It is replaced when a step has been stored."""
+    return model._last_obs
+
+
+def set_last_observation(model: BaseAlgorithm, observation: Any) -> None:
+    model._last_obs = observation
 
 
 def is_hooked(modules: Iterable[nn.Module]) -> bool:

@@ -7,26 +7,18 @@ import math
 import types
 import typing
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from typing import Annotated, Any, Literal, TypeVar
 
 import numpy as np
+from pydantic import Field, TypeAdapter, ValidationError
 
-
-@dataclass(frozen=True)
-class Range:
-    """The numbers that a setting accepts, and how an error names them."""
-
-    wording: str
-    holds: Callable[[float], bool]
-
-
-Positive = Annotated[float, Range("above 0", lambda x: x > 0)]
-NonNegative = Annotated[float, Range("of 0 or more", lambda x: x >= 0)]
-Probability = Annotated[float, Range("from 0 to 1", lambda x: 0 <= x <= 1)]
-BelowOne = Annotated[float, Range("from 0 up to, but not including, 1", lambda x: 0 <= x < 1)]
-Count = Annotated[int, Range("of 1 or more", lambda x: x >= 1)]
-CountFromZero = Annotated[int, Range("of 0 or more", lambda x: x >= 0)]
+# A description ends the sentence "... must be", in the error for a value that is refused.
+Positive = Annotated[float, Field(gt=0, description="a finite number above 0")]
+NonNegative = Annotated[float, Field(ge=0, description="a finite number of 0 or more")]
+Probability = Annotated[float, Field(ge=0, le=1, description="a finite number from 0 to 1")]
+BelowOne = Annotated[float, Field(ge=0, lt=1, description="a finite number from 0 up to, but not including, 1")]
+Count = Annotated[int, Field(ge=1, description="a whole number of 1 or more")]
+CountFromZero = Annotated[int, Field(ge=0, description="a whole number of 0 or more")]
 
 _MAX_LISTED = 30
 
@@ -46,8 +38,9 @@ def nearest(name: object, choices: Iterable[str]) -> str:
 def choose(label: str, value: object, choices: Iterable[str]) -> str:
     """The one of ``choices`` that ``value`` names, in any letter case."""
     choices = list(choices)
-    if isinstance(value, str) and value.strip().lower() in choices:
-        return value.strip().lower()
+    matches = [choice for choice in choices if isinstance(value, str) and choice.lower() == value.strip().lower()]
+    if matches:
+        return str(value) if value in matches else matches[0]
     raise ValueError(f"{label} cannot be {value!r}. {nearest(value, choices)}")
 
 
@@ -80,31 +73,39 @@ def defaults(function: Callable[..., Any]) -> dict[str, Any]:
 
 
 def convert(label: str, value: Any, kind: Any) -> Any:
-    """``value`` as the annotation ``kind`` asks for it, or an error that begins with ``label``."""
+    """``value`` as the annotation ``kind`` asks for it, or an error that begins with ``label``.
+
+    Settings of other kinds than numbers with bounds, choices, flags and tuples are passed on as they are.
+    """
     origin, parts = typing.get_origin(kind), typing.get_args(kind)
     if origin in (typing.Union, types.UnionType) and parts[1:] == (type(None),):
         # YAML's word for nothing is null; it reads Python's None as text.
-        return (
-            None if value is None or (isinstance(value, str) and value.lower() == "none") else convert(label, value, parts[0])
-        )
-    if origin is Annotated:
-        return _number(label, value, *parts)
-    if origin is Literal:
+        is_none = value is None or (isinstance(value, str) and value.lower() == "none")
+        return None if is_none else convert(label, value, parts[0])
+    if origin is Literal and all(isinstance(part, str) for part in parts):
         return choose(label, value, parts)
-    if origin is tuple:
+    if origin is tuple and parts[1:] == (...,):
         if not isinstance(value, list | tuple) or not value:
             raise ValueError(f"{label} must be a list of one or more numbers, such as [64, 64], not {value!r}.")
         return tuple(convert(f"Each of {label}", item, parts[0]) for item in value)
     if kind is bool:
-        return bool(value) if isinstance(value, bool | np.bool_) else choose(label, value, ("true", "false")) == "true"
+        return _validated(label, value.item() if isinstance(value, np.bool_) else value, kind, "true or false", value)
+    if origin is Annotated and parts[0] in (int, float):
+        return _validated(label, _as_number(value), kind, getattr(parts[1], "description", None), value)
     return value
 
 
-def _number(label: str, value: Any, kind: type, allowed: Range) -> float:
+def _as_number(value: Any) -> float:
+    """pydantic would take ``True`` for 1, and would not take ``"1e6"`` for a whole number."""
     try:
-        number = math.nan if isinstance(value, bool) else float(value)
+        return math.nan if isinstance(value, bool) else float(value)
     except (TypeError, ValueError):
-        number = math.nan
-    if not math.isfinite(number) or not allowed.holds(number) or kind(number) != number:
-        raise ValueError(f"{label} must be a {'whole' if kind is int else 'finite'} number {allowed.wording}, not {value!r}.")
-    return kind(number)
+        return math.nan
+
+
+def _validated(label: str, value: Any, kind: Any, wanted: str | None, as_given: Any) -> Any:
+    try:
+        return TypeAdapter(kind, config={"allow_inf_nan": False}).validate_python(value)
+    except ValidationError as error:
+        problem = f"must be {wanted}, not {as_given!r}" if wanted else f"cannot be {as_given!r}: {error.errors()[0]['msg']}"
+        raise ValueError(f"{label} {problem}.") from None

@@ -36,7 +36,7 @@ _BY_TAP_TRANSPOSED = tuple(order.transpose(0, 2, 1).copy() for order in _BY_TAP)
 
 def forward(stacks: np.ndarray, parameters: tuple[np.ndarray, ...]) -> tuple[np.ndarray, tuple]:
     """The Q-values of uint8 stacks of shape (batch, 4, 84, 84), and the activations that :func:`backward` needs."""
-    return _forward(np.require(stacks, requirements="CW"), parameters, _BY_TAP, REGISTER)
+    return _forward(np.require(stacks, requirements=["C", "W"]), parameters, _BY_TAP, REGISTER)
 
 
 def backward(activations: tuple, values_grad: np.ndarray, parameters: tuple[np.ndarray, ...]) -> tuple[list, tuple]:

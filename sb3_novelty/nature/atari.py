@@ -1,5 +1,7 @@
 """The Nature paper's preprocessing."""
 
+from collections.abc import Iterator
+from copy import deepcopy
 from typing import Any
 
 import ale_py
@@ -56,6 +58,30 @@ class NatureAtariWrapper(gym.Wrapper[np.ndarray, int, np.ndarray, int]):
             env = atari_wrappers.ClipRewardEnv(env)
         super().__init__(env)
         self.console = console
+
+    def get_exact_state(self) -> dict[str, Any] | None:
+        """The game in progress. ``None`` if a wrapper that we do not know may hold a part of it."""
+        if self.console is None:
+            return None
+        wrappers = {
+            type(layer).__name__: {name: deepcopy(getattr(layer, name)) for name in names} for layer, names in self._stateful()
+        }
+        return {"console": self.console.get_state(), "wrappers": wrappers}
+
+    def set_exact_state(self, state: dict[str, Any]) -> None:
+        assert self.console is not None
+        self.console.set_state(state["console"])
+        for layer, _ in self._stateful():
+            vars(layer).update(deepcopy(state["wrappers"].get(type(layer).__name__, {})))
+
+    def _stateful(self) -> Iterator[tuple[gym.Env, tuple[str, ...]]]:
+        layer = self.env
+        while isinstance(layer, gym.Wrapper):
+            if isinstance(layer, Monitor):
+                yield layer, ("rewards", "needs_reset")
+            elif isinstance(layer, _LivesAsEpisodes):
+                yield layer, ("lives", "was_real_done", "_life_just_lost")
+            layer = layer.env
 
 
 class _LivesAsEpisodes(atari_wrappers.EpisodicLifeEnv):

@@ -5,8 +5,10 @@ indices. They also split a step in two: the emulation, which needs almost no Pyt
 thread, and the wrappers' bookkeeping.
 """
 
+import pickle
 from collections import deque
-from typing import Any
+from copy import deepcopy
+from typing import Any, cast
 
 import ale_py
 import cv2
@@ -21,15 +23,16 @@ from sb3_novelty.kernels.patches import SCREEN
 from sb3_novelty.kernels.screens import all_known, look_up_pairs
 
 SKIP = 4
+_CONSOLE_STATE = ("_held_action", "_screens", "_palette", "_known_colours", "_grey_of_pair")
 
 
 def is_bare_game(env: gym.Env) -> bool:
     """Whether nothing but a ``Monitor`` needs to see each frame of the game."""
-    env = env.env if type(env) is Monitor else env
-    while type(env) in (OrderEnforcing, PassiveEnvChecker):
-        env = env.env  # type: ignore[attr-defined]
+    inner: Any = env.env if type(env) is Monitor else env
+    while type(inner) in (OrderEnforcing, PassiveEnvChecker):
+        inner = inner.env
     # Without a spec, nothing says that the game does not skip frames itself.
-    return type(env) is ale_py.AtariEnv and env.spec is not None and not env.continuous
+    return inner.__class__ is ale_py.AtariEnv and inner.spec is not None and not inner.continuous
 
 
 class Console(gym.Wrapper[np.ndarray, int, np.ndarray, int]):
@@ -41,14 +44,14 @@ class Console(gym.Wrapper[np.ndarray, int, np.ndarray, int]):
 
     def __init__(self, env: gym.Env, action_repeat_probability: float) -> None:
         super().__init__(env)
-        self._game: Any = env.unwrapped
+        self._game = cast(Any, env.unwrapped)
         self._buttons = [getattr(ale_py.Action, name) for name in self._game.get_action_meanings()]
         self._repeat_probability, self._held_action = action_repeat_probability, 0
         self._screens = np.zeros((2, *self._game.ale.getScreenDims()), np.uint8)
         self._grey_screen = np.empty_like(self._screens[0])
         # ALE does not give its palette, so each colour is noted when it first appears.
         self._palette, self._known_colours = np.zeros((256, 3), np.uint8), np.zeros(256, bool)
-        self._grey_of_pair = np.zeros((256, 256), np.uint8)
+        self._grey_of_pair: np.ndarray = np.zeros((256, 256), np.uint8)
         self.unreported: deque[tuple[float, bool, bool]] = deque()
         self.frame = np.empty(0, np.uint8)
 
@@ -74,10 +77,23 @@ class Console(gym.Wrapper[np.ndarray, int, np.ndarray, int]):
     def step(self, action: int) -> AtariStepReturn:
         if not self.unreported:
             return self.env.step(self._hold(action))
-        outcome, ale, info = self.unreported.popleft(), self._game.ale, {}
+        outcome, ale = self.unreported.popleft(), self._game.ale
+        info: dict[str, int] = {}
         if not self.unreported:
             info.update(lives=ale.lives(), episode_frame_number=ale.getEpisodeFrameNumber(), frame_number=ale.getFrameNumber())
         return self.frame, *outcome, info
+
+    def get_state(self) -> dict[str, Any]:
+        return {
+            "emulator": pickle.dumps(self._game.ale.cloneState(include_rng=True)),
+            "generator": self._game.np_random.bit_generator.state,
+            "own": deepcopy({name: getattr(self, name) for name in _CONSOLE_STATE}),
+        }
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self._game.ale.restoreState(pickle.loads(state["emulator"]))
+        self._game.np_random.bit_generator.state = state["generator"]
+        vars(self).update(deepcopy(state["own"]))
 
     def _hold(self, action: int) -> int:
         if not self._repeat_probability or self._game.np_random.random() >= self._repeat_probability:

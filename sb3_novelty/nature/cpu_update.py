@@ -82,6 +82,9 @@ class CpuUpdater:
         self._weights_seen = self._sample_weights()
         return gradient.loss
 
+    def next_batch(self) -> Batch | None:
+        return self._batch if self._drawn else None
+
     def close(self) -> None:
         self._helper.shutdown()
         th.set_num_threads(self._torch_threads)

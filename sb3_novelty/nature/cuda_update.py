@@ -39,6 +39,9 @@ class CudaUpdater:
         draw(Batch(*self._graph.inputs()[1:]))
         return self._graph.result().item()
 
+    def next_batch(self) -> Batch | None:
+        return Batch(*self._graph.inputs()[1:]) if self._drawn else None
+
     def close(self) -> None:
         """Nothing is running between updates."""
 

@@ -59,6 +59,8 @@ class VecThreadedGames(VecEnvWrapper):
     :param meanwhile: The caller's other work, which it does while the games are being emulated.
     """
 
+    stateless = True  # between steps, so a checkpoint can pass over it
+
     def __init__(self, venv: VecEnv, consoles: list[Console], threads: int, meanwhile: Callable[[], None]) -> None:
         super().__init__(venv)
         self._consoles, self._meanwhile, self._threads = consoles, meanwhile, threads

@@ -29,6 +29,7 @@ class Learner:
         self._double_q = double_q
         self._updater: Updater | None = None
         self._made_for: tuple = ()
+        self._resumed_batch: Batch | None = None
 
     def attach(self) -> bool:
         """Take over the model's updates, unless it has a ``train`` of its own. Return whether they are covered now."""
@@ -39,25 +40,34 @@ class Learner:
         if getattr(model.train, "__func__", None) is not DQN.train:
             return self._leave_to_sb3(f"{type(model).__name__} has a train method of its own")
         covered = self._is_covered(*self._weights())
-        private_api.replace_train(model, self.train)
+        self._sb3_train = private_api.override(model, "train", self.train)
         return covered
 
     def detach(self) -> None:
         self._close_updater()
         if vars(self._model).get("train") == self.train:
-            private_api.restore_train(self._model)
+            private_api.remove_override(self._model, "train", self._sb3_train)
 
     def train(self, gradient_steps: int, batch_size: int = 100) -> None:
         model, (online, target) = self._model, self._weights()
         if not self._is_covered(online, target):
             self._close_updater()
-            DQN.train(model, gradient_steps, batch_size)
+            self._sb3_train(gradient_steps, batch_size)
             return
         private_api.update_learning_rate(model)
         updater = self._updater_for(online, target, batch_size)
         losses = [updater.update(self._draw, model.max_grad_norm) for _ in range(gradient_steps)]
         model.logger.record("train/n_updates", private_api.count_updates(model, gradient_steps), exclude="tensorboard")
         model.logger.record("train/loss", np.mean(losses))
+
+    def next_batch(self) -> list[np.ndarray] | None:
+        """The batch that is drawn for the next update, which a checkpoint needs to repeat the run."""
+        batch = self._resumed_batch or (self._updater and self._updater.next_batch())
+        return [column.copy() for column in batch] if batch else None
+
+    def set_next_batch(self, columns: list[np.ndarray] | None) -> None:
+        """Call this before the first update."""
+        self._resumed_batch = Batch(*columns) if columns and len(columns[-1]) == self._model.batch_size else None
 
     def use_idle_moment(self) -> None:
         """Do what can be done while other threads emulate the games."""
@@ -116,6 +126,11 @@ class Learner:
             updater.close()
 
     def _draw(self, batch: Batch) -> None:
+        resumed, self._resumed_batch = self._resumed_batch, None
+        if resumed is not None:
+            for column, saved in zip(batch, resumed, strict=True):
+                column[...] = saved
+            return
         samples = self._model.replay_buffer.sample_into(batch.stacks)
         discounts = self._model.gamma if samples.discounts is None else samples.discounts
         batch.actions[:], batch.rewards[:] = samples.actions[:, 0], samples.rewards[:, 0]

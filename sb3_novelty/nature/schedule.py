@@ -1,6 +1,7 @@
 """The callback of the Nature recipe: it sets epsilon by absolute step, and attaches the learner."""
 
 from dataclasses import asdict, dataclass
+from typing import Any
 
 from stable_baselines3 import DQN
 from stable_baselines3.common.callbacks import BaseCallback, CheckpointCallback, EvalCallback
@@ -84,6 +85,13 @@ class NatureScheduleCallback(BaseCallback):
         # The callbacks after this one see it. DQN then sets the training epsilon again, before it acts.
         self.model.exploration_rate = self.eval_epsilon
         return True
+
+    def get_exact_state(self) -> dict[str, Any]:
+        return {"next_batch": self._learner and self._learner.next_batch()}
+
+    def set_exact_state(self, state: dict[str, Any]) -> None:
+        assert self._learner is not None
+        self._learner.set_next_batch(state["next_batch"])
 
     def _on_training_end(self) -> None:
         self.model.exploration_rate = self.eval_epsilon

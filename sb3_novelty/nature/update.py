@@ -35,6 +35,8 @@ class Updater(Protocol):
     def update(self, draw: Callable[[Batch], None], max_grad_norm: float) -> float:
         """Take one gradient step, and return the loss before it. ``draw`` fills a batch from the replay buffer."""
 
+    def next_batch(self) -> Batch | None: ...
+
     def close(self) -> None: ...
 
 

@@ -1,1 +1,1 @@
-"""The rolling checkpoint, and carrying on from one."""
+"""The rolling checkpoint, and resuming from one."""

@@ -1,4 +1,4 @@
-"""The callback that keeps a rolling checkpoint, and carries on from one."""
+"""The callback that keeps a rolling checkpoint, and resumes from one."""
 
 import sys
 import time
@@ -10,12 +10,15 @@ import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
 
 from sb3_novelty.common.hooks import running_callbacks, say
+from sb3_novelty.common.private_api import last_observation
 from sb3_novelty.common.run_folder import find_run_folder, read_record, read_zoo_file, write_record
 from sb3_novelty.common.saved_state import LiveState, attach, attached
 from sb3_novelty.common.settings import Positive, checked
-from sb3_novelty.resume.carry_on import Refill, carry_on, get_progress, identity, require_same_parts
 from sb3_novelty.resume.checkpoint import FOLDER_NAME, Checkpoint
+from sb3_novelty.resume.exact import get_exact_state, set_exact_state
+from sb3_novelty.resume.progress import get_progress, identity, require_same_bonus, resume_from
 from sb3_novelty.resume.signals import StopSignals
+from sb3_novelty.resume.supervisor import Supervisor
 from sb3_novelty.resume.zoo import resume_command
 
 _DEFAULT_SECONDS = 600.0
@@ -23,9 +26,9 @@ _MAX_SHARE_OF_TIME = 0.02
 
 
 class ResumeCallback(BaseCallback):
-    """Keeps ``resume/model.zip`` and the replay buffer in the run's folder, and makes a loaded model carry on.
+    """Keeps ``resume/model.zip`` and the replay buffer in the run's folder, and makes a loaded model resume.
 
-    It saves periodically, at the end, and on SIGTERM or Ctrl-C, after which the process exits. List it first.
+    It saves periodically, at the end, and on SIGTERM, SIGHUP or Ctrl-C, after which the process exits. List it first.
 
     :param folder: The run's folder. By default, the one that the monitor, the evaluation or the logger writes to.
     :param every_seconds: The time between checkpoints. ``None``: ten minutes, or as much longer as keeps saving
@@ -37,7 +40,7 @@ class ResumeCallback(BaseCallback):
         super().__init__()
         self.folder = folder
         self.every_seconds = every_seconds
-        self._signals: StopSignals | None = None
+        self._supervisor: Supervisor | None = None
 
     def _on_training_start(self) -> None:
         self._callbacks = running_callbacks(self)
@@ -54,7 +57,9 @@ class ResumeCallback(BaseCallback):
         self._writing = False
         self._parent: Path | None = None
         self._superseded: Checkpoint | None = None
-        self._refill = Refill(self.model)
+        self._same_games = False
+        self._between_rollouts = True
+        self._newest_observation: Any = None
         self._unchecked: dict[str, Any] | None = None
 
         saved = attached(self.model).get("resume")
@@ -62,17 +67,18 @@ class ResumeCallback(BaseCallback):
         self._run_id = known.get("run_id") or uuid.uuid4().hex
         if self._checkpoint.zip.exists() and not self._continues_folder(saved):
             raise ValueError(
-                f"This run would overwrite the checkpoint {self._checkpoint.zip}. To carry on from it, "
+                f"This run would overwrite the checkpoint {self._checkpoint.zip}. To resume from it, "
                 f"use {type(self.model).__name__}.load on it; to start anew, choose another folder or delete it."
             )
         if isinstance(saved, dict):
-            self._carry_on(saved)
+            self._resume(saved)
         attach(self.model, "resume", self)
         self._saved_step = self.model.num_timesteps
         self._record()
         self._next_save = time.monotonic() + (self.every_seconds or _DEFAULT_SECONDS)
         self._handled_error = sys.exc_info()[1]
-        self._signals = StopSignals(self._save_on_signal)
+        self._signals = StopSignals(lambda: any(getattr(other, "can_stop_at_once", False) for other in self._callbacks))
+        self._supervisor = Supervisor(self.model, self._signals, self._save_on_signal)
 
     def _continues_folder(self, saved: LiveState | dict[str, Any] | None) -> bool:
         """Whether the model is of the run that wrote the folder's checkpoint, and was not loaded from before it."""
@@ -81,7 +87,7 @@ class ResumeCallback(BaseCallback):
             return False
         return not isinstance(saved, dict) or saved["steps"] >= record["progress"]["steps"]
 
-    def _carry_on(self, saved: dict[str, Any]) -> None:
+    def _resume(self, saved: dict[str, Any]) -> None:
         loaded_zip = Path(self._zoo["trained_agent"]).resolve() if self._zoo and self._zoo["trained_agent"] else None
         if loaded_zip is not None:
             homes = [loaded_zip.parent]
@@ -93,7 +99,7 @@ class ResumeCallback(BaseCallback):
         )
         self._parent = home.parent if home.name == FOLDER_NAME else home
         total = self.locals["total_timesteps"]
-        carry_on(self.model, self._callbacks, saved, total, home, self._parent)
+        self._same_games = resume_from(self.model, self._callbacks, saved, total, home, self._parent)
         self._unchecked = saved
         # A copy that the user keeps somewhere else is theirs, and so is a checkpoint that is later than this zip.
         recorded = read_record(self._parent).get("progress", {}).get("steps", np.inf)
@@ -104,57 +110,62 @@ class ResumeCallback(BaseCallback):
     def get_state(self) -> dict[str, Any]:
         progress = get_progress(self.model, self._callbacks)
         files = {"folder": str(self._folder), "rolling": self._writing, "replay": self._replay}
-        return {**progress, "identity": self._identity, "run_id": self._run_id, **files}
+        exact = get_exact_state(self.model, self._callbacks) if self._writing and self._between_rollouts else None
+        return {**progress, "identity": self._identity, "run_id": self._run_id, "exact": exact, **files}
 
     def _on_rollout_start(self) -> None:
-        self._refill.restore()
-        # The only moment at which the last step is both counted and stored.
         if self._unchecked is not None:
-            require_same_parts(self.model, self._unchecked)
+            require_same_bonus(self.model, self._unchecked)
+            if self._same_games:
+                set_exact_state(self.model, self._callbacks, self._unchecked["exact"])
             self._unchecked = None
-        assert self._signals is not None
+        # The only moment at which the last step is counted, stored and learnt from.
+        self._between_rollouts = True
         self._signals.stop_if_asked()
         if time.monotonic() >= self._next_save:
             self._save()
             self._signals.stop_if_asked()
+        self._between_rollouts = False
 
     def _on_step(self) -> bool:
+        self._newest_observation = self.locals["new_obs"]
         return True
 
     def _on_rollout_end(self) -> None:
-        self._refill.skip_update_if_short()
+        self._newest_observation = None
 
     def _on_training_end(self) -> None:
-        # The zoo calls this twice, and also while a crash passes through it, when the state may be bad.
-        signals, self._signals = self._signals, None
-        if signals is None:
+        # The zoo calls this twice, and also while a crash or a stop passes through it.
+        supervisor, self._supervisor = self._supervisor, None
+        if supervisor is None:
             return
-        self._refill.restore()
         try:
             if sys.exc_info()[1] is self._handled_error:
+                # A callback that ends the run does so in the middle of a step.
+                self._between_rollouts = self._newest_observation is None
                 self._save()
-                signals.received = None  # too late to stop anything, and the run is whole
-            signals.stop_if_asked()
+                self._signals.received = None  # too late to stop anything, and the run is whole
         finally:
-            signals.release()
+            supervisor.leave()
+        # Or the zoo would go on to close envs that the signal has killed.
+        self._signals.stop_if_asked()
 
-    def _save_on_signal(self, in_evaluation: bool) -> None:
-        if in_evaluation:
-            # That step is counted but not stored. Taking it back also makes the resumed run repeat the evaluation.
+    def _save_on_signal(self) -> None:
+        if self._newest_observation is not None and self._newest_observation is not last_observation(self.model):
+            # That step is counted but not stored. Taking it back also makes the resumed run repeat its evaluation.
             self.model.num_timesteps -= self.model.n_envs
         self._save()
         checkpoint = self._checkpoint if self._checkpoint.zip.exists() or self._superseded is None else self._superseded
         if not checkpoint.zip.exists():
             say("Stopped, with no checkpoint.")
         elif self._zoo is not None:
-            say(f"Stopped, with a checkpoint at step {self._saved_step:,}. To carry on:\n{resume_command(checkpoint.zip)}")
+            say(f"Stopped, with a checkpoint at step {self._saved_step:,}. To resume:\n{resume_command(checkpoint.zip)}")
         else:
             load = f"{type(self.model).__name__}.load({str(checkpoint.zip)!r}, env)"
-            say(f"Stopped, with a checkpoint at step {self._saved_step:,}. To carry on, call learn again on {load}")
+            say(f"Stopped, with a checkpoint at step {self._saved_step:,}. To resume, call learn again on {load}")
 
     def _save(self) -> None:
         started = time.monotonic()
-        self._refill.restore()
         if self.model.num_timesteps != self._saved_step:
             self._require_finite_weights()
             try:

@@ -62,7 +62,7 @@ def load_replay(model: OffPolicyAlgorithm, path: Path, expected: dict[str, Any])
     if size != expected["bytes"] or _crc32(path) != expected["crc32"]:
         damage = "altered" if size >= expected["bytes"] else f"truncated, to {size:,} of its {expected['bytes']:,} bytes"
         raise ValueError(
-            f"The replay file {path} has been {damage}. Restore it, or delete it to carry on and refill the buffer."
+            f"The replay file {path} has been {damage}. Restore it, or delete it to resume and refill the buffer."
         )
     model.load_replay_buffer(path)
 

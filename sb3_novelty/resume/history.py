@@ -1,4 +1,4 @@
-"""Carry a run's logs and evaluations on, so that they read as those of one run."""
+"""Continue a run's logs and evaluations, so that they read as those of one run."""
 
 import shutil
 import zipfile

@@ -1,4 +1,4 @@
-"""The command that carries on a run that the zoo started."""
+"""The command that resumes a run that the zoo started."""
 
 import shlex
 import sys

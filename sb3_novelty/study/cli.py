@@ -9,11 +9,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, NoReturn
 
+from pydantic import Field
+
 from sb3_novelty.common.precision import Precision
-from sb3_novelty.common.settings import BelowOne, Count, CountFromZero, Range, convert, nearest
+from sb3_novelty.common.settings import BelowOne, Count, CountFromZero, convert, nearest
 from sb3_novelty.study.games import EPOCH, REPORT_GAMES
 
-Seed = Annotated[int, Range("from 0 to 4294967295", lambda x: 0 <= x < 2**32)]
+Seed = Annotated[int, Field(ge=0, lt=2**32, description="a whole number from 0 to 4294967295")]
 _COMMANDS = ("sweep", "report", "watch")
 
 

@@ -22,6 +22,8 @@ class Encoder(nn.Module, ABC):
     def __init__(self, task: Task) -> None:
         super().__init__()
         self.task = task
+        # What ``encode_step`` goes on from. It decides the rounding, so an exact resume needs it.
+        self.recent: tuple | None = None
 
     @abstractmethod
     def forward(self, observations: th.Tensor) -> th.Tensor:
@@ -62,7 +64,9 @@ def minimise(task: Task, weights: Iterable[th.Tensor], loss: Callable[[], th.Ten
     """Train an autoencoder with Adam, and return its loss at the end."""
     optimiser = th.optim.Adam(weights, fused=True)
     losses = []
-    for step in trange(steps, desc="Training the autoencoder", disable=not (task.verbose and task.is_large)):
+    for step in trange(
+        steps, desc="Training the autoencoder", disable=not (task.verbose and task.defaults.fit_shows_progress)
+    ):
         # Up over the first tenth of the fit, then down to nothing.
         optimiser.param_groups[0]["lr"] = peak_rate * min(10 * (step + 1) / steps, (1 - step / steps) / 0.9, 1)
         optimiser.zero_grad()

@@ -13,7 +13,6 @@ from sb3_novelty.bonus.task import Experience, Task, fit_size
 from sb3_novelty.common.precision import computing_in
 
 _BATCH_SIZE = 128
-_MIN_STEPS_IF_SMALL = 100
 # Rounding errors add up along a chain of updates, so start it again from the background this often.
 _MAX_CHAIN = 200
 
@@ -36,23 +35,18 @@ class DenseEncoder(Encoder):
 
     def __init__(self, task: Task, hidden_sizes: tuple[int, ...] | None, training: Training | None) -> None:
         super().__init__(task)
-        # Under dropout, a narrower or deeper network for small observations learns their mean, and its code collapses.
-        down = list(hidden_sizes or ((1000, 500, 250, 128) if task.is_large else (256, 128)))
+        down = list(hidden_sizes or task.defaults.dense_sizes)
         self.standardiser = Standardiser(task)
         self.network = Mlp([task.observation_size, *down, *down[-2:0:-1]])
         self.code_size, self._training = down[1], training
         self.register_buffer("background", th.zeros(task.observation_size))
         self._anchor: _Encoded | None = None
-        self._latest: _Encoded | None = None
         self.register_load_state_dict_post_hook(DenseEncoder._forget_frames)
         if training is not None:
             self.decoder = Mlp([self.code_size, down[0], task.observation_size], start_at_zero=True)
-            if task.is_large:
-                # Dropout's noise multiplies through eight layers. From full-sized weights, the denoising
-                # autoencoder explains a third as much of Seaquest after a fit; the plain one needs them.
-                # The first layer keeps its size, or the code would barely respond to pixels that training never saw lit.
-                for weight in [*self.network.weights[1:], *self.decoder.weights]:
-                    weight.data *= (1 - training.dropout) ** 3
+            # The first layer keeps its size, or the code would barely respond to pixels that training never saw lit.
+            for weight in [*self.network.weights[1:], *self.decoder.weights]:
+                weight.data *= (1 - training.dropout) ** task.defaults.dense_shrinking
 
     def forward(self, observations: th.Tensor) -> th.Tensor:
         return self.network(self.standardiser(observations)).relu()
@@ -67,7 +61,7 @@ class DenseEncoder(Encoder):
     def _train(self, experience: Experience, sample: np.ndarray, training: Training) -> dict[str, float]:
         task = self.task
         steps = math.ceil(training.epochs * fit_size(experience) / _BATCH_SIZE)
-        steps = max(steps, 1 if task.is_large else _MIN_STEPS_IF_SMALL)
+        steps = max(steps, task.defaults.dense_min_fit_steps)
         # A pixel that never changes is 0 as an input and as a target, so its weights would get no gradient.
         # Training copies without those weights saves up to two thirds of the work.
         varies = np.ptp(sample, axis=0) > 0
@@ -111,11 +105,12 @@ class DenseEncoder(Encoder):
     def encode_step(self, observations: th.Tensor, next_observations: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
         if not (self.task.is_image and observations.is_cpu):
             return self.encode_pair(observations, next_observations)
-        current = self._latest
+        current = None if self.recent is None else _Encoded(*self.recent)
         if current is None or current.chain > _MAX_CHAIN or not np.array_equal(current.frames, observations.numpy()):
             current = self._advance(self._encoded_background(), observations.numpy())
-        self._latest = self._advance(current, next_observations.numpy())
-        return th.from_numpy(current.codes), th.from_numpy(self._latest.codes)
+        following = self._advance(current, next_observations.numpy())
+        self.recent = tuple(following)
+        return th.from_numpy(current.codes), th.from_numpy(following.codes)
 
     def _advance(self, known: _Encoded, frames: np.ndarray) -> _Encoded:
         """Encode from the pixels that differ from known frames: the first layer has nine tenths of the weights."""
@@ -134,4 +129,4 @@ class DenseEncoder(Encoder):
         return self._anchor
 
     def _forget_frames(self, *_: Any) -> None:
-        self._anchor = self._latest = None
+        self._anchor = self.recent = None

@@ -26,9 +26,8 @@ class _BuiltInEncoder(ForwardModelMethod):
             raise ValueError('architecture="patches" needs uint8 images, and these observations are vectors. Use "dense".')
         if self.architecture == "dense" and hidden_sizes is not None and len(hidden_sizes) < 2:
             raise ValueError(f"hidden_sizes needs at least two widths, such as [128, 32], not {list(hidden_sizes)}.")
-        if self.architecture == "dense" and training and training.dropout and task.is_large:
-            # This code moves so little that, at the usual rate, the forward model is no better than copying it.
-            learning_rate = learning_rate or 5e-4
+        if self.architecture == "dense" and training and training.dropout:
+            learning_rate = learning_rate or task.defaults.dense_denoising_learning_rate
         encoder_class = PatchEncoder if self.architecture == "patches" else DenseEncoder
         super().__init__(task, encoder_class(task, hidden_sizes, training), learning_rate)
 

@@ -14,12 +14,7 @@ from sb3_novelty.common.cuda_graph import DeviceFunction, GraphCache
 
 
 class ForwardModelMethod(NoveltyMethod):
-    """``error = |code(next) - M(code(current), action)|²``, where the codes are the encoder's.
-
-    For small observations M predicts the change of the code, which it learns almost exactly where it has been.
-    For large ones it predicts the code itself: given the shortcut, it would do as well in unvisited places as
-    in familiar ones whenever little moves, and its error would measure motion.
-    """
+    """``error = |code(next) - M(code(current), action)|²``, where the codes are the encoder's."""
 
     code_mean: th.Tensor
     code_spread: th.Tensor
@@ -27,9 +22,8 @@ class ForwardModelMethod(NoveltyMethod):
     def __init__(self, task: Task, encoder: Encoder, learning_rate: float | None) -> None:
         super().__init__(task)
         self.encoder, size = encoder, encoder.code_size
-        self.forward_model = Mlp([size + task.action_size, 256 if task.is_large else 128, size], start_at_zero=True)
-        # Small tasks explore best if a place is learnt in a few visits.
-        learning_rate = learning_rate or (2e-3 if task.is_large else 5e-3)
+        self.forward_model = Mlp([size + task.action_size, task.defaults.forward_width, size], start_at_zero=True)
+        learning_rate = learning_rate or task.defaults.forward_learning_rate
         self._weights = list(self.forward_model.parameters())
         self.optimiser = th.optim.Adam(self._weights, learning_rate, fused=True)
         self.register_buffer("code_mean", th.zeros(size))
@@ -41,7 +35,7 @@ class ForwardModelMethod(NoveltyMethod):
     def fit(self, experience: Experience) -> dict[str, float]:
         losses = self.encoder.fit(experience)
         codes = self._encode(experience.sample(256))[0].double()
-        if self.task.is_large:
+        if not self.task.defaults.predicts_change:
             self.code_mean.copy_(codes.mean(0))
         self.code_spread.fill_((codes - self.code_mean).square().mean().sqrt().item() or 1.0)
         return losses
@@ -66,8 +60,12 @@ class ForwardModelMethod(NoveltyMethod):
             figures["variance_explained"] = 1 - self.encoder.unexplained(batch.next_observations, reconstructions)
         return figures
 
+    def get_state(self) -> dict[str, Any]:
+        return {**super().get_state(), "recent": self.encoder.recent}
+
     def set_state(self, state: dict[str, Any]) -> None:
         super().set_state(state)
+        self.encoder.recent = state.get("recent")
         # The optimiser's averages are now other tensors.
         self._learning = GraphCache()
 
@@ -104,4 +102,4 @@ class ForwardModelMethod(NoveltyMethod):
         """How far M's predictions are from the next codes, in units of their spread."""
         mean, spread = self.code_mean, self.code_spread
         predictions = self.forward_model(th.cat([(codes - mean) / spread, actions * self._action_gain], 1))
-        return predictions - (next_codes - (mean if self.task.is_large else codes)) / spread
+        return predictions - (next_codes - (codes if self.task.defaults.predicts_change else mean)) / spread

@@ -13,7 +13,7 @@ import yaml
 from rl_zoo3.utils import ALGOS
 
 from sb3_novelty import hyperparams as presets
-from sb3_novelty.bonus.wrapper import resolve_settings
+from sb3_novelty.bonus.spec import resolve_settings
 from sb3_novelty.common.settings import nearest
 from sb3_novelty.study.games import SUFFIX, game_key
 from sb3_novelty.study.zoo_config import ATARI_WRAPPER, BONUS, Parts, as_config, parts, settings_of
@@ -69,8 +69,10 @@ def with_grid(agents: list[Agent], assignments: list[str], games: list[str]) -> 
         if not values:
             raise ValueError(f"--set takes a name and its values, such as beta=0.01,0.05, not {assignment!r}.")
         grid.setdefault(name.strip().lower(), []).extend(values)
-    paid = [agent for agent in agents if settings_of(parts(agent.section(games[0]), "vec_env_wrapper"), BONUS) is not None]
-    if grid and not paid:
+    with_bonus = [
+        agent for agent in agents if settings_of(parts(agent.section(games[0]), "vec_env_wrapper"), BONUS) is not None
+    ]
+    if grid and not with_bonus:
         raise ValueError("--set changes the bonus, and none of these agents has one. Add dae to --agents.")
     points = [dict(point) for point in itertools.product(*([(name, value) for value in grid[name]] for name in sorted(grid)))]
     return [
@@ -78,7 +80,7 @@ def with_grid(agents: list[Agent], assignments: list[str], games: list[str]) -> 
             agent, name=" ".join([agent.name, *(f"{key}={value}" for key, value in point.items())]), bonus=point
         )
         for agent in agents
-        for point in (points if agent in paid else [{}])
+        for point in (points if agent in with_bonus else [{}])
     ]
 
 

@@ -82,4 +82,4 @@ class LocalPool:
         for process, (_, lock, _) in self._processes.items():
             process.wait()
             lock.close()
-        return "Stopped. Repeat the command to carry on from the checkpoints."
+        return "Stopped. Repeat the command to resume from the checkpoints."

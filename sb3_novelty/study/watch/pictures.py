@@ -15,7 +15,7 @@ _APART = 45
 
 
 class MostNovel:
-    """The best-paid moments so far, one for each event."""
+    """The moments with the largest bonuses so far, one for each event."""
 
     def __init__(self) -> None:
         self.moments: list[Moment] = []

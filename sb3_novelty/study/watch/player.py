@@ -88,22 +88,20 @@ class Player:
         self._env = VecFrameStack(env, config["frame_stack"]) if config.get("frame_stack") else env
         self.model: Any = ALGOS[args["algo"]].load(self.zip, device="cpu", custom_objects={"buffer_size": 1}, verbose=0)
         self.model.set_random_seed(seed)
+        self._wrappers = [layer for layer in vec_layers(self._env) if isinstance(layer, VecNoveltyBonus)]
         self.bonus = self._restore_bonus(attached(self.model).get("bonus") if with_bonus else None)
         self._scored: tuple[float | None, Transitions | None] = None, None
 
     def _restore_bonus(self, state: object) -> Bonus | None:
-        for wrapper in vec_layers(self._env):
-            if isinstance(wrapper, VecNoveltyBonus):
-                wrapper.arm(self._score, lambda: True)
-                if isinstance(state, dict) and state["method"] is not None:
-                    task = wrapper.task(self.model)
-                    bonus = Bonus(wrapper, task, Ring(task), seed=0, off_policy=True)
-                    bonus.set_state(state)
-                    return bonus
-        return None
+        if not (self._wrappers and isinstance(state, dict) and state["method"] is not None):
+            return None
+        task = self._wrappers[0].task(self.model)
+        bonus = Bonus(self._wrappers[0].bonus_spec, task, Ring(task), n_envs=1, seed=0, off_policy=True)
+        bonus.set_state(state)
+        return bonus
 
     def _score(self, batch: Transitions, game_rewards: np.ndarray) -> np.ndarray:
-        """What training would have paid at the moment of saving. Nothing learns, and the normaliser stays."""
+        """What training would have given at the moment of saving. Nothing learns, and the normaliser stays."""
         if self.bonus is not None:
             self._scored = self.bonus.formula.bonuses(self.bonus.errors(batch)).item(), batch
         return np.zeros(1)
@@ -132,6 +130,8 @@ class Player:
             stack, _ = self.model.policy.obs_to_tensor(obs)
             action, _ = self.model.predict(obs, deterministic=False)
             last_seen = ale.getScreenRGB(), ale.getRAM(), ale.lives()
+            for wrapper in self._wrappers:
+                wrapper.attach(self._score)
             obs, _, _, (info,) = self._env.step(action)
             score = info["episode"]["r"] if "episode" in info else None
             # At the end, the console has already started the next game.

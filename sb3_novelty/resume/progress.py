@@ -13,31 +13,11 @@ from stable_baselines3.her import HerReplayBuffer
 from sb3_novelty.common.hooks import say
 from sb3_novelty.common.private_api import episode_count, restart_episodes, set_progress
 from sb3_novelty.common.saved_state import LiveState, attached, require_readable
+from sb3_novelty.resume import exact
 from sb3_novelty.resume.checkpoint import load_replay
 from sb3_novelty.resume.history import get_history, set_history
 
 FORMAT_VERSION = 1
-
-
-class Refill:
-    """Skips the updates until the buffer is as full as after a warm-up, while the agent acts as usual.
-
-    Raising ``learning_starts`` would make it act at random, and move epsilon's line.
-    """
-
-    def __init__(self, model: BaseAlgorithm) -> None:
-        self._model: Any = model
-        self._gradient_steps: int | None = None
-
-    def skip_update_if_short(self) -> None:
-        buffer = getattr(self._model, "replay_buffer", None)
-        if buffer is not None and not buffer.full and buffer.size() * buffer.n_envs <= self._model.learning_starts:
-            self._gradient_steps, self._model.gradient_steps = self._model.gradient_steps, 0
-
-    def restore(self) -> None:
-        """Call this before anything can save the model."""
-        if self._gradient_steps is not None:
-            self._model.gradient_steps, self._gradient_steps = self._gradient_steps, None
 
 
 def get_progress(model: BaseAlgorithm, callbacks: list[BaseCallback]) -> dict[str, Any]:
@@ -51,10 +31,14 @@ def get_progress(model: BaseAlgorithm, callbacks: list[BaseCallback]) -> dict[st
     }
 
 
-def carry_on(
+def resume_from(
     model: BaseAlgorithm, callbacks: list[BaseCallback], saved: dict[str, Any], total: int, home: Path, parent: Path
-) -> None:
-    """:param home: The folder of the loaded zip. :param parent: The folder of the run that wrote it."""
+) -> bool:
+    """Return whether the games in progress can go on, once the other callbacks have started.
+
+    :param home: The folder of the loaded zip.
+    :param parent: The folder of the run that wrote it.
+    """
     require_readable("checkpoint", saved["format_version"], FORMAT_VERSION)
     for name, value in identity(model).items():
         if saved["identity"][name] != value:
@@ -73,20 +57,22 @@ def carry_on(
     restart_episodes(model)
     if steps >= total:
         say(f"Nothing is left to train: this run is at step {steps:,}, and its total is {total:,}. Raise the total to go on.")
-        return
-    say(f"Carrying on from step {steps:,} of {total:,}.")
+        return False
+    say(f"Resuming from step {steps:,} of {total:,}.")
+    same_games = exact.fits(model, saved.get("exact"))
     if isinstance(model, OffPolicyAlgorithm):
-        _restore_buffer(model, saved["replay"], home)
+        _restore_buffer(model, saved["replay"], home, same_games)
+    return same_games
 
 
-def _restore_buffer(model: OffPolicyAlgorithm, replay: dict[str, Any] | None, home: Path) -> None:
+def _restore_buffer(model: OffPolicyAlgorithm, replay: dict[str, Any] | None, home: Path, same_games: bool) -> None:
     if replay is not None and (home / replay["name"]).exists():
         load_replay(model, home / replay["name"], replay)
     buffer = model.replay_buffer
     assert buffer is not None
     if buffer.size() == 0:
         say(f"No replay file is beside this zip, so the agent plays {model.learning_starts:,} steps before it learns again.")
-    elif not isinstance(buffer, HerReplayBuffer):
+    elif not same_games and not isinstance(buffer, HerReplayBuffer):
         # The episodes in progress are lost. End them as a time limit would, so that no n-step return spans the restart.
         last = buffer.pos - 1
         if buffer.handle_timeout_termination:
@@ -95,12 +81,12 @@ def _restore_buffer(model: OffPolicyAlgorithm, replay: dict[str, Any] | None, ho
             buffer.dones[last] = 1
 
 
-def require_same_parts(model: BaseAlgorithm, saved: dict[str, Any]) -> None:
+def require_same_bonus(model: BaseAlgorithm, saved: dict[str, Any]) -> None:
     """Call this once every callback has started, and so has taken up its state."""
-    for part in set(saved["parts"]) ^ set(_live_parts(model)):
-        had, has = ("with", "none") if part in saved["parts"] else ("without", "one")
+    if ("bonus" in saved["parts"]) != ("bonus" in _live_parts(model)):
+        had, has = ("with", "none") if "bonus" in saved["parts"] else ("without", "one")
         raise ValueError(
-            f"This checkpoint was trained {had} a {part}, and this run has {has}. Resume with the config that made it "
+            f"This checkpoint was trained {had} a bonus, and this run has {has}. Resume with the config that made it "
             "or, to start a new run from its weights, leave ResumeCallback out."
         )
 
