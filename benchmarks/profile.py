@@ -1,34 +1,34 @@
-"""Where the time goes for 4 steps and their update, without the bonus."""
+"""Where the time goes on a CPU for 4 steps and their update, with the bonus on."""
 
-import math
+import threading
 import time
 from collections import Counter
 from contextlib import ExitStack
 from unittest import mock
 
 import torch as th
-from stable_baselines3 import DQN
-from stable_baselines3.common.vec_env import VecFrameStack
 
-from benchmarks.footprint import nature_env
-from sb3_novelty import FrameReplayBuffer, NaturePolicy, NatureScheduleCallback
+from benchmarks.atari_exploration import short_recipe
+from sb3_novelty.kernels import q_network
 
-UPDATES = 250
+WARM_UP, UPDATES = 2048, 250
 
 
 def milliseconds_per_update(game: str) -> dict[str, float]:
-    settings = {"learning_starts": 2048, "train_freq": 1, "exploration_initial_eps": 0.1, "exploration_final_eps": 0.1}
-    model = DQN(NaturePolicy, VecFrameStack(nature_env(game), 4), 2.5e-4, replay_buffer_class=FrameReplayBuffer, **settings)
-    model.max_grad_norm, schedule = math.inf, NatureScheduleCallback()
-    model.learn(2100, schedule)
+    model, callbacks = short_recipe(game, {"settle_steps": 0}, seed=0, device="cpu")
+    model.learning_starts, model.exploration_initial_eps = WARM_UP, 0.1
+    model.learn(WARM_UP + 64, callbacks)
     calls = {
-        "target forward pass": (model.q_net_target, "forward"),
-        "online forward pass, acting's included": (model.q_net, "forward"),
-        "backward pass": (th.Tensor, "backward"),
-        "emulator and wrappers": (model.env, "step"),
-        "optimiser": (model.policy.optimizer, "step"),
-        "acting": (model, "predict"),
-        "replay sample": (model.replay_buffer, "sample"),
+        "forward passes, acting's included": (q_network, "forward"),
+        "acting": (model.policy, "predict"),
+        "backward pass": (q_network, "backward"),
+        "the wide weight's gradient": (q_network, "wide_gradient"),
+        "optimiser": (model.policy.optimizer.__class__, "step"),
+        "emulator and wrappers": (model.env.unwrapped, "step_wait"),
+        "the bonus's scoring": (callbacks[1].bonus, "intrinsic_rewards"),
+        "the bonus's updates": (callbacks[1].bonus, "train"),
+        "replay add": (model.replay_buffer, "add"),
+        "replay sample, the bonus's included": (model.replay_buffer, "sample_into"),
         "in all": (model, "learn"),
     }
     spent: Counter[str] = Counter()
@@ -37,7 +37,8 @@ def milliseconds_per_update(game: str) -> dict[str, float]:
         def call(*args, **kwargs):
             started = time.perf_counter()
             result = function(*args, **kwargs)
-            spent[f"ms, {th.get_num_threads()} thread(s): {label}"] += (time.perf_counter() - started) * 1000 / UPDATES
+            thread = "main" if threading.current_thread() is threading.main_thread() else "helper"
+            spent[f"{threads} thread(s), {thread}: {label}"] += (time.perf_counter() - started) * 1000 / UPDATES
             return result
 
         return call
@@ -47,5 +48,5 @@ def milliseconds_per_update(game: str) -> dict[str, float]:
             patches.enter_context(mock.patch.object(owner, name, timed(label, getattr(owner, name))))
         for threads in (1, 2):
             th.set_num_threads(threads)
-            model.learn(4 * UPDATES, schedule, reset_num_timesteps=False)
-    return dict(spent)
+            model.learn(4 * UPDATES, callbacks, reset_num_timesteps=False)
+    return dict(sorted(spent.items()))

@@ -78,7 +78,7 @@ def replay_memory(args: argparse.Namespace) -> None:
 def figures_of(function: Callable[[str], dict[str, float]]) -> Callable[[argparse.Namespace], None]:
     def show(args: argparse.Namespace) -> None:
         for name, value in in_own_process(function, args.games[0]).items():
-            print(f"{args.games[0]:10}{name:42}{value:10.2f}", flush=True)
+            print(f"{args.games[0]:10}{name:60}{value:10.2f}", flush=True)
 
     return show
 

@@ -15,8 +15,9 @@ from sb3_novelty import NatureAtariWrapper, NoveltyMethod, Task, Transitions
 from sb3_novelty.bonus.methods import METHODS
 from sb3_novelty.bonus.task import fit_size
 
-# The submarine's depth, and how far the chicken has crossed.
-POSITION_BYTE = {"Seaquest": 97, "Freeway": 14}
+# The player's y in the first three games and x in the others, from Anand et al. (2019), "Unsupervised state
+# representation learning in Atari".
+POSITION_BYTE = {"Seaquest": 97, "Freeway": 14, "MsPacman": 16, "MontezumaRevenge": 42, "Riverraid": 51, "Venture": 85}
 TRAINING_STEPS, HELD_OUT_STEPS, PROBES = 62_500, 12_500, 1024
 
 
@@ -77,9 +78,9 @@ def measure(name: str, recording: Transitions, positions: np.ndarray, seed: int 
     method = METHODS[name](Task((1, 84, 84), actions, (actions,), th.device("cpu")), **settings)
     started = time.process_time()
     method.fit(training)
-    fit_seconds = time.process_time() - started
     for _ in range(fit_size(training) // 32):
         method.update(training.sample(32))
+    fit_seconds = time.process_time() - started
 
     usual = errors(method, familiar)
     figures = {"auroc": mannwhitneyu(errors(method, unvisited), usual).statistic / PROBES**2, "fit_cpu_seconds": fit_seconds}

@@ -46,7 +46,7 @@ def test_inference_matches_the_torch_network(seed):
     inputs = rng.normal(size=(rng.integers(1, 9), network.sizes[0])).astype(np.float32)
     inputs[rng.random(inputs.shape) < 0.5] = 0
     np.testing.assert_allclose(
-        network.after_first_layer(network.first_layer_after(inputs, np.zeros((1, network.sizes[1]), np.float32))),
+        network.infer(inputs),
         network(th.tensor(inputs)).detach(),
         atol=1e-5,
     )
@@ -133,6 +133,9 @@ def test_the_patch_encoder_sees_a_small_sprite_in_rows_where_it_has_never_been(n
     familiar, new = sprite_walk(shape, [1, 4]), sprite_walk(shape, [shape[1] - 4], 40)
     method = fitted(name, Task(shape, 2, (2,), CPU), familiar, updates=100, epochs=10)
     assert np.median(method.errors(new)) > 2 * np.median(method.errors(familiar))
+    # The quick way on a CPU, against torch's own operations.
+    expected = method.encoder(th.tensor(new.next_observations))
+    np.testing.assert_allclose(method.encoder.encode(new)[1], expected, rtol=1e-4, atol=1e-4)
     frames, background = new.next_observations, method.encoder.background.numpy()
     missed = np.square(method.encoder.reconstruct(frames) - frames).sum()
     assert missed < 0.6 * np.square(background - frames).sum()

@@ -46,6 +46,10 @@ class Mlp(nn.Module):
         # A copy of a view would no longer follow the copied parameter.
         return {name: value for name, value in super().__getstate__().items() if name != "_arrays"}
 
+    def infer(self, values: np.ndarray) -> np.ndarray:
+        """On a CPU, ``forward`` without gradients."""
+        return self.after_first_layer(self.first_layer_after(values, self._arrays[0][1]))
+
     def first_layer_after(self, change: np.ndarray, output_before: np.ndarray) -> np.ndarray:
         """On a CPU, the first layer's output after its input has moved by ``change``, which is mostly zeros."""
         return affine(change, self._arrays[0][0], output_before, False)

@@ -3,47 +3,88 @@
 import numpy as np
 from numba import njit
 
-from sb3_novelty.kernels.simd import add_product, add_scaled, aligned, load, lowest_bit, prefetch, store, sum_lanes, zeros
+from sb3_novelty.kernels.simd import (
+    add_product,
+    add_scaled,
+    aligned,
+    load,
+    lowest_bit,
+    nonzero_bits,
+    prefetch,
+    store,
+    sum_lanes,
+    zeros,
+)
 
-_SPAN = 784  # three rows of this many weights stay in the first-level cache while the samples pass
 _ROWS_PER_PASS = 32
 _TILE = (0,) * 64
+# With fewer samples than this, the time goes into reading the weights, whatever is done with them.
+_MANY_SAMPLES = 9
 
 
 @njit(cache=True)
 def forward(inputs: np.ndarray, weight: np.ndarray, bias: np.ndarray, register: tuple) -> np.ndarray:
     """``inputs @ weight.T + bias``, where the number of inputs is a multiple of 16."""
-    (samples, size), outputs = inputs.shape, len(weight)
-    # Blocks of 4 samples by 3 outputs fill the registers. Those that overhang repeat the last sample or output.
-    sums = np.zeros((samples + 3, outputs + 2), np.float32)
-    for unit in range(0, outputs, 3):
-        p, q, r = unit * size, min(unit + 1, outputs - 1) * size, min(unit + 2, outputs - 1) * size
-        for start in range(0, size, _SPAN):
-            for sample in range(0, samples, 4):
-                a, b = sample * size, min(sample + 1, samples - 1) * size
-                c, d = min(sample + 2, samples - 1) * size, min(sample + 3, samples - 1) * size
-                ap = aq = ar = bp = bq = br = cp = cq = cr = dp = dq = dr = zeros(register)
-                # The first passes each ask for one of the next three rows, which are too far out of the cache.
-                ahead = p + (3 + min(sample // 4, 2)) * size
-                for i in range(start, min(start + _SPAN, size), len(register)):
-                    prefetch(weight, ahead + i, register)
-                    wp, wq, wr = load(weight, p + i, register), load(weight, q + i, register), load(weight, r + i, register)
-                    x = load(inputs, a + i, register)
-                    ap, aq, ar = add_product(ap, x, wp), add_product(aq, x, wq), add_product(ar, x, wr)
-                    x = load(inputs, b + i, register)
-                    bp, bq, br = add_product(bp, x, wp), add_product(bq, x, wq), add_product(br, x, wr)
-                    x = load(inputs, c + i, register)
-                    cp, cq, cr = add_product(cp, x, wp), add_product(cq, x, wq), add_product(cr, x, wr)
-                    x = load(inputs, d + i, register)
-                    dp, dq, dr = add_product(dp, x, wp), add_product(dq, x, wq), add_product(dr, x, wr)
-                block = ap, aq, ar, bp, bq, br, cp, cq, cr, dp, dq, dr
-                for place in range(12):
-                    sums[sample + place // 3, unit + place % 3] += sum_lanes(block[place])
-    out = aligned(samples, outputs)
-    for sample in range(samples):
-        for unit in range(outputs):
-            out[sample, unit] = sums[sample, unit] + bias[unit]
+    out = aligned(len(inputs), len(weight))
+    if len(inputs) < _MANY_SAMPLES:
+        _inputs_across_lanes(inputs, weight, out, register)
+    else:
+        _samples_across_lanes(inputs, weight, out, register + register)
+    for sample in range(len(out)):
+        for unit in range(len(bias)):
+            out[sample, unit] += bias[unit]
     return out
+
+
+@njit(cache=True)
+def _inputs_across_lanes(inputs: np.ndarray, weight: np.ndarray, out: np.ndarray, width: tuple) -> None:
+    size, last = inputs.shape[1], len(weight) - 1
+    # Four rows of weights at a time, since a CPU fetches several streams faster than one. An overhang repeats the last.
+    for unit in range(0, len(weight), 4):
+        p, q, r, s = unit, min(unit + 1, last), min(unit + 2, last), min(unit + 3, last)
+        for sample in range(0, len(inputs), 2):
+            other = min(sample + 1, len(inputs) - 1)
+            xp = xq = xr = xs = yp = yq = yr = ys = zeros(width)
+            for i in range(0, size, len(width)):
+                x, y = load(inputs, sample * size + i, width), load(inputs, other * size + i, width)
+                wp, wq = load(weight, p * size + i, width), load(weight, q * size + i, width)
+                wr, ws = load(weight, r * size + i, width), load(weight, s * size + i, width)
+                xp, xq, xr, xs = add_product(xp, x, wp), add_product(xq, x, wq), add_product(xr, x, wr), add_product(xs, x, ws)
+                yp, yq, yr, ys = add_product(yp, y, wp), add_product(yq, y, wq), add_product(yr, y, wr), add_product(ys, y, ws)
+            out[sample, p], out[sample, q] = sum_lanes(xp), sum_lanes(xq)
+            out[sample, r], out[sample, s] = sum_lanes(xr), sum_lanes(xs)
+            out[other, p], out[other, q] = sum_lanes(yp), sum_lanes(yq)
+            out[other, r], out[other, s] = sum_lanes(yr), sum_lanes(ys)
+
+
+@njit(cache=True)
+def _samples_across_lanes(inputs: np.ndarray, weight: np.ndarray, out: np.ndarray, width: tuple) -> None:
+    (samples, size), last, lanes = inputs.shape, len(weight) - 1, len(width)
+    columns, sums, used = aligned(size, lanes), aligned(6, lanes), np.empty(size, np.uint32)
+    for first in range(0, samples, lanes):
+        # An input that is off in every sample is left out.
+        count = 0
+        for i in range(size):
+            for lane in range(lanes):
+                columns[count, lane] = inputs[min(first + lane, samples - 1), i]
+            used[count] = i
+            count += nonzero_bits(load(columns, count * lanes, width)) != 0
+        # Six outputs at a time fill the registers. An overhang repeats the last.
+        for unit in range(0, len(weight), 6):
+            wa, wb, wc = weight[unit], weight[min(unit + 1, last)], weight[min(unit + 2, last)]
+            wd, we, wf = weight[min(unit + 3, last)], weight[min(unit + 4, last)], weight[min(unit + 5, last)]
+            a = b = c = d = e = f = zeros(width)
+            for place in range(count):
+                i, x = used[place], load(columns, place * lanes, width)
+                # Six times as far into the next six rows as this loop is into its own.
+                prefetch(weight, (unit + 6) * size + 6 * np.int64(i), (0,))
+                a, b, c = add_scaled(a, wa[i], x), add_scaled(b, wb[i], x), add_scaled(c, wc[i], x)
+                d, e, f = add_scaled(d, wd[i], x), add_scaled(e, we[i], x), add_scaled(f, wf[i], x)
+            for row, total in enumerate((a, b, c, d, e, f)):
+                store(sums, row * lanes, total)
+            for lane in range(min(lanes, samples - first)):
+                for row in range(min(6, len(weight) - unit)):
+                    out[first + lane, unit + row] = sums[row, lane]
 
 
 @njit(cache=True, nogil=True)

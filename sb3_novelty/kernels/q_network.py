@@ -31,7 +31,8 @@ _BY_TAP = (
     _order((64, 32, 16), (2, 1, 0), (16, 32, 64)),
     _order((64, 64, 9), (2, 1, 0), (9, 64, 64)),
 )
-_BY_TAP_TRANSPOSED = tuple(order.transpose(0, 2, 1).copy() for order in _BY_TAP)
+# Of conv2 and conv3, for their inputs' gradients.
+_BY_TAP_TRANSPOSED = tuple(order.reshape(-1, 64, 64).transpose(0, 2, 1).copy() for order in _BY_TAP[1:])
 
 
 def forward(stacks: np.ndarray, parameters: tuple[np.ndarray, ...]) -> tuple[np.ndarray, tuple]:
@@ -103,9 +104,9 @@ def _backward(
                 grad3[row, channel] += features_grad[sample, channel * _PLACES + place]
     sparse_conv.through_relu(grad3, outputs)
     active = sparse_conv.active_channels(grad3, _64)
-    grad2 = sparse_conv.input_gradient(third[0], third[2], _gather(conv3, transposed[2]), grad3, active, _64)
+    grad2 = sparse_conv.input_gradient(third[0], third[2], _gather(conv3, transposed[1]), grad3, active, _64)
     active = sparse_conv.active_channels(grad2, _64)
-    grad1 = sparse_conv.input_gradient(second[0], second[2], _gather(conv2, transposed[1]), grad2, active, _32)
+    grad1 = sparse_conv.input_gradient(second[0], second[2], _gather(conv2, transposed[0]), grad2, active, _32)
 
     return (
         _scatter(sparse_conv.weight_gradient(*first, grad1, _32), by_tap[0], conv1),

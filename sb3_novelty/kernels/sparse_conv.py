@@ -11,6 +11,8 @@ from numba import njit
 
 from sb3_novelty.kernels.simd import add, add_scaled, aligned, load, lowest_bit, nonzero_bits, relu, store, zeros
 
+_GROUP = (0,) * 64
+
 
 @njit(cache=True)
 def active_channels(values: np.ndarray, width: tuple) -> np.ndarray:
@@ -121,23 +123,26 @@ def input_gradient(
 ) -> np.ndarray:
     """The gradient before the ReLU that gave ``inputs``.
 
-    Here ``weight`` has the shape (taps, outputs, channels), and ``width`` has one item for each channel.
+    Here ``weight`` has the shape (groups of taps, outputs, 64). The last axis holds the channels of as many taps as
+    fit, so that a narrow layer keeps the CPU as busy as a wide one. ``width`` has one item for each channel.
     """
-    lanes = len(width)
-    grad = aligned(len(inputs), lanes)
+    lanes, together = len(width), len(_GROUP) // len(width)
+    grad, product = aligned(len(inputs), lanes), aligned(together, lanes)
     for row in range(len(inputs)):
         store(grad, row * lanes, zeros(width))
-    for tap in range(windows.shape[1]):
-        tile = weight[tap]
+    for group in range(len(weight)):
+        tile = weight[group]
         for window in range(len(windows)):
-            total = zeros(width)
+            total = zeros(_GROUP)
             bits = out_active[window]
             while bits:
                 output = lowest_bit(bits)
                 bits &= bits - 1
-                total = add_scaled(total, out_grad[window, np.uint64(output)], load(tile, output * lanes, width))
-            at = windows[window, tap] * lanes
-            store(grad, at, add(load(grad, at, width), total))
+                total = add_scaled(total, out_grad[window, np.uint64(output)], load(tile, output * len(_GROUP), _GROUP))
+            store(product, 0, total)
+            for tap in range(together):
+                at = windows[window, group * together + tap] * lanes
+                store(grad, at, add(load(grad, at, width), load(product, tap * lanes, width)))
     through_relu(grad, inputs)
     return grad
 

@@ -9,7 +9,7 @@ import torch as th
 from torch import nn
 from tqdm import trange
 
-from sb3_novelty.bonus.task import Experience, Task
+from sb3_novelty.bonus.task import Experience, Task, Transitions
 
 
 class Encoder(nn.Module, ABC):
@@ -29,13 +29,15 @@ class Encoder(nn.Module, ABC):
     def forward(self, observations: th.Tensor) -> th.Tensor:
         """The float32 codes of observations as ``Transitions`` holds them."""
 
-    def encode_pair(self, observations: th.Tensor, next_observations: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
-        codes = self(th.cat([observations, next_observations]))
-        return codes[: len(observations)], codes[len(observations) :]
+    @th.no_grad()
+    def encode(self, batch: Transitions) -> tuple[np.ndarray, np.ndarray]:
+        """On a CPU, the codes of the observations and of the next ones. A subclass may know a quicker way than torch's."""
+        codes = self(self.task.tensor(np.concatenate([batch.observations, batch.next_observations]))).numpy()
+        return codes[: len(batch.actions)], codes[len(batch.actions) :]
 
-    def encode_step(self, observations: th.Tensor, next_observations: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
+    def encode_step(self, batch: Transitions) -> tuple[np.ndarray, np.ndarray]:
         """The same, for a batch that probably follows on from the last one."""
-        return self.encode_pair(observations, next_observations)
+        return self.encode(batch)
 
     def fit(self, experience: Experience) -> dict[str, float]:
         """Return any losses."""

@@ -9,7 +9,7 @@ import torch as th
 from sb3_novelty.bonus.encoders.base import Encoder, Training, minimise
 from sb3_novelty.bonus.inputs import Standardiser
 from sb3_novelty.bonus.mlp import Mlp, run_layers
-from sb3_novelty.bonus.task import Experience, Task, fit_size
+from sb3_novelty.bonus.task import Experience, Task, Transitions, fit_size
 from sb3_novelty.common.precision import computing_in
 
 _BATCH_SIZE = 128
@@ -96,21 +96,21 @@ class DenseEncoder(Encoder):
             *(self.standardiser(values).numpy(force=True) for values in (observations, reconstructions))
         )
 
-    def encode_pair(self, observations: th.Tensor, next_observations: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
-        if not (self.task.is_image and observations.is_cpu):
-            return super().encode_pair(observations, next_observations)
-        current = self._advance(self._encoded_background(), observations.numpy())
-        return th.from_numpy(current.codes), th.from_numpy(self._advance(current, next_observations.numpy()).codes)
+    def encode(self, batch: Transitions) -> tuple[np.ndarray, np.ndarray]:
+        if not self.task.is_image:
+            return super().encode(batch)
+        current = self._advance(self._encoded_background(), batch.observations)
+        return current.codes, self._advance(current, batch.next_observations).codes
 
-    def encode_step(self, observations: th.Tensor, next_observations: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
-        if not (self.task.is_image and observations.is_cpu):
-            return self.encode_pair(observations, next_observations)
+    def encode_step(self, batch: Transitions) -> tuple[np.ndarray, np.ndarray]:
+        if not self.task.is_image:
+            return self.encode(batch)
         current = None if self.recent is None else _Encoded(*self.recent)
-        if current is None or current.chain > _MAX_CHAIN or not np.array_equal(current.frames, observations.numpy()):
-            current = self._advance(self._encoded_background(), observations.numpy())
-        following = self._advance(current, next_observations.numpy())
+        if current is None or current.chain > _MAX_CHAIN or not np.array_equal(current.frames, batch.observations):
+            current = self._advance(self._encoded_background(), batch.observations)
+        following = self._advance(current, batch.next_observations)
         self.recent = tuple(following)
-        return th.from_numpy(current.codes), th.from_numpy(following.codes)
+        return current.codes, following.codes
 
     def _advance(self, known: _Encoded, frames: np.ndarray) -> _Encoded:
         """Encode from the pixels that differ from known frames: the first layer has nine tenths of the weights."""

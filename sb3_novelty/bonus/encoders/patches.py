@@ -12,8 +12,9 @@ from torch.nn import functional
 
 from sb3_novelty.bonus.encoders.base import Encoder, Training, minimise
 from sb3_novelty.bonus.mlp import Mlp
-from sb3_novelty.bonus.task import Experience, Task
+from sb3_novelty.bonus.task import Experience, Task, Transitions
 from sb3_novelty.common.precision import computing_in
+from sb3_novelty.kernels.foreground import foreground_patches
 
 _PATCHES_PER_SIDE = 7
 _SMALLEST_SIDE = 4
@@ -22,15 +23,15 @@ _BATCH_SIZE = 256
 _EMPTY_PER_BATCH, _MOVED_PER_BATCH = 32, 64
 # A fit gains nothing from more than this many transitions, since their patches repeat.
 _MAX_FIT_SIZE, _TRANSITIONS_PER_STEP = 16_000, 32
-# A patch whose contrast is this share of the usual is scaled half as much as an empty one.
-_FAINT = 0.5
+# A patch with less than this share of the usual contrast is not scaled up much further.
+_FAINT = 0.75
 # Of the pixels that are dropped, this share is replaced by noise, which teaches the encoder to ignore speckle.
 _SPECKLED_SHARE = 1 / 16
 
 
 class PatchEncoder(Encoder):
     """
-    :param hidden_sizes: The widths down to a patch's code, which the decoder mirrors.
+    :param hidden_sizes: The widths down to a patch's code.
     :param training: ``None`` leaves the encoder random, and without a decoder.
     """
 
@@ -46,13 +47,21 @@ class PatchEncoder(Encoder):
         self.code_size, self._training = self._rows * self._columns * sizes[-1], training
         self.network = Mlp(sizes)
         if training is not None:
-            self.decoder = Mlp(sizes[::-1], start_at_zero=True)
+            # Linear, or it would ignore speckle by itself, and the encoder would let speckle into the code.
+            self.decoder = Mlp([sizes[-1], sizes[0]], start_at_zero=True)
         self.register_buffer("background", th.zeros(task.observation_shape))
         self.register_buffer("spread", th.ones(()))
 
     def forward(self, observations: th.Tensor) -> th.Tensor:
         patches = self._cut(observations)
         return self.network(patches / self._contrast(patches)).view(len(observations), -1)
+
+    def encode(self, batch: Transitions) -> tuple[np.ndarray, np.ndarray]:
+        """The empty patches, which are most of them, are encoded once."""
+        images = np.concatenate([batch.observations, batch.next_observations])
+        patches, places = foreground_patches(images, self.background.numpy(), self._side, _FAINT * self.spread.item())
+        current, following = self.network.infer(patches).take(places, axis=0).reshape(2, len(batch.actions), -1)
+        return current, following
 
     def _cut(self, images: th.Tensor) -> th.Tensor:
         """What differs from the background, with a row for each patch of each image."""

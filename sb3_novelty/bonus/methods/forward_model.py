@@ -30,6 +30,7 @@ class ForwardModelMethod(NoveltyMethod):
         self.register_buffer("code_spread", th.ones(()))
         # A lone 1 beside hundreds of code units would be ignored.
         self._action_gain = math.sqrt(size) / 4
+        self._on_cpu = task.device.type == "cpu"
         self._scoring, self._learning = GraphCache(), GraphCache()
 
     def fit(self, experience: Experience) -> dict[str, float]:
@@ -41,17 +42,22 @@ class ForwardModelMethod(NoveltyMethod):
         return losses
 
     def errors(self, batch: Transitions) -> np.ndarray:
-        return self._run(self._scoring, self._score, batch)
+        if self._on_cpu:
+            # In NumPy: after the agent's update has emptied the caches, each of torch's operations takes tens of µs.
+            return self._errors(*self.encoder.encode_step(batch), batch.actions)
+        return self._on_device(self._scoring, self._errors, batch)
 
     def update(self, batch: Transitions) -> dict[str, float]:
-        return {"forward_loss": self._run(self._learning, self._learn, batch).item()}
+        if self._on_cpu:
+            return {"forward_loss": self._learn(*self._encode(batch), self.task.tensor(batch.actions)).item()}
+        return {"forward_loss": self._on_device(self._learning, self._learn, batch).item()}
 
     @th.no_grad()
     def diagnostics(self, batch: Transitions) -> dict[str, float]:
         (codes, next_codes), actions = self._encode(batch), self.task.tensor(batch.actions)
-        error = self._errors(codes, actions, next_codes).mean().item()
+        error = self._errors(codes, next_codes, actions).mean().item()
         copying = (next_codes - codes).square().sum(1).mean().item()
-        wrong_action = self._errors(codes, actions.roll(1, 0), next_codes).mean().item()
+        wrong_action = self._errors(codes, next_codes, actions.roll(1, 0)).mean().item()
         figures = {
             "forward_vs_copy": error / copying if copying else math.nan,
             "forward_vs_wrong_action": error / wrong_action if wrong_action else math.nan,
@@ -69,25 +75,27 @@ class ForwardModelMethod(NoveltyMethod):
         # The optimiser's averages are now other tensors.
         self._learning = GraphCache()
 
-    def _run(self, graphs: GraphCache, function: DeviceFunction, batch: Transitions) -> np.ndarray:
+    def _on_device(self, graphs: GraphCache, function: DeviceFunction, batch: Transitions) -> np.ndarray:
+        """:param function: Of the codes, the next codes and the actions."""
+
+        def on_transitions(observations: th.Tensor, actions: th.Tensor, next_observations: th.Tensor) -> th.Tensor:
+            return function(*self._encode_tensors(observations, next_observations), actions)
+
         if self.encoder.can_be_graphed:
-            return graphs(function, batch, self._weights)
-        return function(*(th.as_tensor(column, device=self.task.device) for column in batch)).numpy(force=True)
+            return graphs(on_transitions, batch, self._weights)
+        return on_transitions(*map(self.task.tensor, batch)).numpy(force=True)
+
+    def _encode(self, batch: Transitions) -> tuple[th.Tensor, ...]:
+        if self._on_cpu:
+            return tuple(map(th.from_numpy, self.encoder.encode(batch)))
+        return self._encode_tensors(self.task.tensor(batch.observations), self.task.tensor(batch.next_observations))
 
     @th.no_grad()
-    def _encode(self, batch: Transitions) -> tuple[th.Tensor, th.Tensor]:
-        pair = batch.observations, batch.next_observations
-        return self.encoder.encode_pair(*(th.as_tensor(column, device=self.task.device) for column in pair))
+    def _encode_tensors(self, observations: th.Tensor, next_observations: th.Tensor) -> tuple[th.Tensor, ...]:
+        return self.encoder(th.cat([observations, next_observations])).chunk(2)
 
-    @th.no_grad()
-    def _score(self, observations: th.Tensor, actions: th.Tensor, next_observations: th.Tensor) -> th.Tensor:
-        codes, next_codes = self.encoder.encode_step(observations, next_observations)
-        return self._errors(codes, actions, next_codes)
-
-    def _learn(self, observations: th.Tensor, actions: th.Tensor, next_observations: th.Tensor) -> th.Tensor:
-        with th.no_grad():
-            codes, next_codes = self.encoder.encode_pair(observations, next_observations)
-        loss = self._misses(codes, actions, next_codes).square().mean()
+    def _learn(self, codes: th.Tensor, next_codes: th.Tensor, actions: th.Tensor) -> th.Tensor:
+        loss = self._misses(codes, next_codes, actions).square().mean()
         for weight, grad in zip(self._weights, th.autograd.grad(loss, self._weights), strict=True):
             weight.grad = grad
         # A fused Adam can always be captured, but it warns unless the flag says what is happening.
@@ -95,11 +103,16 @@ class ForwardModelMethod(NoveltyMethod):
         self.optimiser.step()
         return loss
 
-    def _errors(self, codes: th.Tensor, actions: th.Tensor, next_codes: th.Tensor) -> th.Tensor:
-        return (self._misses(codes, actions, next_codes) * self.code_spread).square().sum(1)
+    def _errors(self, codes: Any, next_codes: Any, actions: Any) -> Any:
+        """Of tensors or, on a CPU, of arrays."""
+        spread = self.code_spread if isinstance(codes, th.Tensor) else self.code_spread.item()
+        return ((self._misses(codes, next_codes, actions) * spread) ** 2).sum(1)
 
-    def _misses(self, codes: th.Tensor, actions: th.Tensor, next_codes: th.Tensor) -> th.Tensor:
+    def _misses(self, codes: Any, next_codes: Any, actions: Any) -> Any:
         """How far M's predictions are from the next codes, in units of their spread."""
-        mean, spread = self.code_mean, self.code_spread
-        predictions = self.forward_model(th.cat([(codes - mean) / spread, actions * self._action_gain], 1))
+        parts: tuple[Any, ...] = th.cat, self.forward_model, self.code_mean, self.code_spread
+        if isinstance(codes, np.ndarray):
+            parts = np.concatenate, self.forward_model.infer, self.code_mean.numpy(), self.code_spread.item()
+        join, predict, mean, spread = parts
+        predictions = predict(join([(codes - mean) / spread, actions * self._action_gain], 1))
         return predictions - (next_codes - (codes if self.task.defaults.predicts_change else mean)) / spread
