@@ -76,7 +76,9 @@ def test_evaluations_the_best_model_and_tensorboard_carry_on(tmp_path):
     options = "--eval-freq", 200, "--eval-episodes", 2, "-tb", tmp_path / "tb", "--log-interval", 1, "--save-freq", 400
     first = train(tmp_path, 530, *options)
     # A score that the resumed run cannot beat, as if it had been reached just after the checkpoint.
-    np.savez(first / "evaluations.npz", results=[[1000, 1000]])
+    best = DQN.load(first / "best_model.zip")
+    best.sb3_novelty_resume["history"]["evaluations"][0]["best"] = 1000
+    best.save(first / "best_model.zip")
     second = train(tmp_path, 900, *options, "-i", first / "resume" / "model.zip")
     assert np.load(second / "evaluations.npz")["timesteps"].tolist() == [200, 400, 600, 800]
     assert (second / "best_model.zip").read_bytes() == (first / "best_model.zip").read_bytes()

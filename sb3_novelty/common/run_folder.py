@@ -17,6 +17,7 @@ from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnv, VecMonitor
 from sb3_novelty.common.hooks import running_callbacks, vec_layers
 from sb3_novelty.common.precision import number_format
 from sb3_novelty.common.private_api import has_own_logger
+from sb3_novelty.common.whole_files import replacing
 
 RECORD_NAME = "sb3_novelty.json"
 FORMAT_VERSION = 1
@@ -78,11 +79,8 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:
-    """A reader sees the old file or the new one, never a part."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f"{path.name}.partial")
-    partial.write_text(json.dumps(content, indent=2, default=str) + "\n", encoding="utf-8")
-    partial.replace(path)
+    with replacing(path) as file:
+        file.write(json.dumps(content, indent=2, default=str).encode() + b"\n")
 
 
 class _ZooLoader(yaml.CSafeLoader):

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from filelock import FileLock
 from stable_baselines3.common.callbacks import BaseCallback
 
 from sb3_novelty.common.hooks import running_callbacks, say
@@ -18,7 +19,7 @@ from sb3_novelty.resume.checkpoint import FOLDER_NAME, Checkpoint
 from sb3_novelty.resume.exact import get_exact_state, set_exact_state
 from sb3_novelty.resume.progress import get_progress, identity, require_same_bonus, resume_from
 from sb3_novelty.resume.signals import StopSignals
-from sb3_novelty.resume.supervisor import Supervisor
+from sb3_novelty.resume.supervisor import Supervisor, acquire
 from sb3_novelty.resume.zoo import resume_command
 
 _DEFAULT_SECONDS = 600.0
@@ -50,6 +51,10 @@ class ResumeCallback(BaseCallback):
         if folder is None:
             raise ValueError('This run writes no files, so name a folder for its checkpoint: ResumeCallback("runs/first")')
         self._folder, self._checkpoint = folder, Checkpoint(folder / FOLDER_NAME)
+        lock = FileLock(folder / "resume.lock")
+        # Before anything is written. It is held from the first rollout, since a start that fails tells no callback.
+        acquire(lock)
+        lock.release()
         self._zoo = read_zoo_file(folder, "args.yml")
         # Asked now, because a signal may have killed subprocess envs by the time of the last save.
         self._identity = identity(self.model)
@@ -78,7 +83,7 @@ class ResumeCallback(BaseCallback):
         self._next_save = time.monotonic() + (self.every_seconds or _DEFAULT_SECONDS)
         self._handled_error = sys.exc_info()[1]
         self._signals = StopSignals(lambda: any(getattr(other, "can_stop_at_once", False) for other in self._callbacks))
-        self._supervisor = Supervisor(self.model, self._signals, self._save_on_signal)
+        self._supervisor = Supervisor(self.model, lock, self._signals, self._save_on_signal)
 
     def _continues_folder(self, saved: LiveState | dict[str, Any] | None) -> bool:
         """Whether the model is of the run that wrote the folder's checkpoint, and was not loaded from before it."""
@@ -101,9 +106,11 @@ class ResumeCallback(BaseCallback):
         total = self.locals["total_timesteps"]
         self._same_games = resume_from(self.model, self._callbacks, saved, total, home, self._parent)
         self._unchecked = saved
-        # A copy that the user keeps somewhere else is theirs, and so is a checkpoint that is later than this zip.
+        # Only the checkpoint that is known to have been loaded gives way. A copy that the user keeps somewhere else is
+        # theirs, and so is a checkpoint that is later than this zip.
         recorded = read_record(self._parent).get("progress", {}).get("steps", np.inf)
-        if saved["rolling"] and home.name == FOLDER_NAME and home != self._checkpoint.folder and recorded <= saved["steps"]:
+        is_rolling = loaded_zip is not None and saved["rolling"] and home.name == FOLDER_NAME
+        if is_rolling and home != self._checkpoint.folder and recorded <= saved["steps"]:
             self._superseded = Checkpoint(home)
             self._superseded_fingerprint = self._superseded.fingerprint()
 

@@ -4,18 +4,18 @@ The replay file is written first, under a name of its own, and the zip then repl
 rename. So whenever the process dies, the zip and the replay file that it names are both whole.
 """
 
-import os
 import uuid
 import zlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
+from sb3_novelty.common.whole_files import replacing
+
 FOLDER_NAME = "resume"
 ZIP_NAME = "model.zip"
-_PARTIAL_NAME = "model.partial"
 _REPLAY_PATTERN = "replay-*.pkl"
 
 
@@ -28,21 +28,21 @@ class Checkpoint:
 
     def write(self, save_replay: Callable[[Any], None] | None, save_zip: Callable[[Any, dict[str, Any] | None], None]) -> None:
         """``save_zip`` gets the description of the replay file, which it must store. On failure, nothing has changed."""
-        self.folder.mkdir(parents=True, exist_ok=True)
         replay_path = self.folder / _REPLAY_PATTERN.replace("*", uuid.uuid4().hex[:12])
-        partial = self.folder / _PARTIAL_NAME
+        before = self.fingerprint()
         try:
             replay = None
             if save_replay is not None:
-                _write_durably(replay_path, save_replay)
+                with replacing(replay_path) as file:
+                    save_replay(file)
                 replay = {"name": replay_path.name, "bytes": replay_path.stat().st_size, "crc32": _crc32(replay_path)}
-            _write_durably(partial, lambda file: save_zip(file, replay))
+            with replacing(self.zip) as file:
+                save_zip(file, replay)
         except BaseException:
-            replay_path.unlink(missing_ok=True)
-            partial.unlink(missing_ok=True)
+            if self.fingerprint() == before:
+                replay_path.unlink(missing_ok=True)
             raise
-        partial.replace(self.zip)
-        for old in set(self.folder.glob(_REPLAY_PATTERN)) - {replay_path}:
+        for old in {*self.folder.glob(_REPLAY_PATTERN), *self.folder.glob("*.partial")} - {replay_path}:
             old.unlink()
 
     def fingerprint(self) -> tuple[int, int] | None:
@@ -50,7 +50,7 @@ class Checkpoint:
         return (self.zip.stat().st_mtime_ns, self.zip.stat().st_size) if self.zip.exists() else None
 
     def remove(self) -> None:
-        for path in [self.zip, self.folder / _PARTIAL_NAME, *self.folder.glob(_REPLAY_PATTERN)]:
+        for path in [self.zip, *self.folder.glob("*.partial"), *self.folder.glob(_REPLAY_PATTERN)]:
             path.unlink(missing_ok=True)
         if not any(self.folder.iterdir()):
             self.folder.rmdir()
@@ -65,13 +65,6 @@ def load_replay(model: OffPolicyAlgorithm, path: Path, expected: dict[str, Any])
             f"The replay file {path} has been {damage}. Restore it, or delete it to resume and refill the buffer."
         )
     model.load_replay_buffer(path)
-
-
-def _write_durably(path: Path, write: Callable[[BinaryIO], None]) -> None:
-    with path.open("wb") as file:
-        write(file)
-        file.flush()
-        os.fsync(file.fileno())
 
 
 def _crc32(path: Path) -> int:

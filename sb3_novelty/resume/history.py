@@ -1,6 +1,6 @@
 """Continue a run's logs and evaluations, so that they read as those of one run."""
 
-import shutil
+import json
 import zipfile
 from copy import deepcopy
 from pathlib import Path
@@ -10,10 +10,13 @@ import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback, CheckpointCallback, EvalCallback
 from stable_baselines3.common.logger import TensorBoardOutputFormat
+from stable_baselines3.common.save_util import json_to_data
 
 from sb3_novelty.common.hooks import say
 from sb3_novelty.common.private_api import has_own_logger
+from sb3_novelty.common.whole_files import copy_whole, is_whole_agent, replacing
 
+_BEST_NAME = "best_model.zip"
 _EVALUATION_FIELDS = ("evaluations_timesteps", "evaluations_results", "evaluations_length", "evaluations_successes")
 
 
@@ -34,8 +37,9 @@ def get_history(model: BaseAlgorithm, callbacks: list[BaseCallback]) -> dict[str
     }
 
 
-def set_history(model: BaseAlgorithm, callbacks: list[BaseCallback], history: dict[str, Any], moved: dict[str, Path]) -> None:
-    """:param moved: Where the folders that the history names are now, if the run was moved."""
+def set_history(model: BaseAlgorithm, callbacks: list[BaseCallback], checkpoint: dict[str, Any], parent: Path) -> None:
+    """:param parent: Where the checkpoint's folder is now, if its run was moved."""
+    history = checkpoint["history"]
     assert model.ep_info_buffer is not None
     model.ep_info_buffer.clear()
     model.ep_info_buffer.extend(history["episodes"])
@@ -43,15 +47,17 @@ def set_history(model: BaseAlgorithm, callbacks: list[BaseCallback], history: di
         if isinstance(callback, EvalCallback | CheckpointCallback):
             callback.n_calls = model.num_timesteps // model.n_envs
     evaluators = [callback for callback in callbacks if isinstance(callback, EvalCallback)]
-    for evaluator, saved in zip(evaluators, history["evaluations"], strict=False):
+    for number, (evaluator, saved) in enumerate(zip(evaluators, history["evaluations"], strict=False)):
         _set_evaluations(evaluator, saved)
         if saved["folder"] and evaluator.best_model_save_path:
-            _keep_best_model(
-                evaluator, moved.get(saved["folder"], Path(saved["folder"])), Path(evaluator.best_model_save_path)
+            homes = [*([parent] if saved["folder"] == checkpoint["folder"] else []), Path(saved["folder"])]
+            evaluator.best_mean_reward = _keep_best_model(
+                homes, Path(evaluator.best_model_save_path), checkpoint["run_id"], number
             )
         if evaluator.log_path is not None and evaluator.evaluations_timesteps:
             results, lengths = evaluator.evaluations_results, evaluator.evaluations_length
-            np.savez(evaluator.log_path, timesteps=evaluator.evaluations_timesteps, results=results, ep_lengths=lengths)
+            with replacing(Path(f"{evaluator.log_path}.npz")) as file:
+                np.savez(file, timesteps=evaluator.evaluations_timesteps, results=results, ep_lengths=lengths)
     if history["tensorboard"] and not has_own_logger(model):
         _continue_tensorboard(model, Path(history["tensorboard"]))
 
@@ -67,20 +73,22 @@ def _set_evaluations(evaluator: EvalCallback, saved: dict[str, Any]) -> None:
         setattr(evaluator, name, deepcopy(saved[name]))
 
 
-def _keep_best_model(evaluator: EvalCallback, old: Path, new: Path) -> None:
-    best, scores = old / "best_model.zip", old / "evaluations.npz"
-    if not zipfile.is_zipfile(best):
-        if best.exists():
-            say(f"{best} was cut off while it was being written, so the next evaluation gives the best model.")
-        evaluator.best_mean_reward = -np.inf
-        return
-    if zipfile.is_zipfile(scores):
-        # The old run may have found a better model between its last checkpoint and its end.
-        with np.load(scores) as evaluations:
-            evaluator.best_mean_reward = max(evaluator.best_mean_reward, float(evaluations["results"].mean(1).max()))
-    if old.resolve() != new.resolve():
-        shutil.copyfile(best, new / "best_model.partial")
-        (new / "best_model.partial").replace(new / best.name)
+def _keep_best_model(homes: list[Path], new_home: Path, run_id: str, number: int) -> float:
+    """Bring the run's best agent along, and return its score. That is read from its own zip, so the two always agree.
+
+    :param number: Which of the run's evaluation callbacks saved it.
+    """
+    for best in (home / _BEST_NAME for home in homes if is_whole_agent(home / _BEST_NAME)):
+        with zipfile.ZipFile(best) as archive:
+            entry = json.loads(archive.read("data")).get("sb3_novelty_resume")
+        saved = json_to_data(json.dumps({"saved": entry}))["saved"]
+        if saved and saved["run_id"] == run_id and number < len(saved["history"]["evaluations"]):
+            if best.parent.resolve() != new_home.resolve():
+                copy_whole(best, new_home / _BEST_NAME)
+            return saved["history"]["evaluations"][number]["best"]
+    if any((home / _BEST_NAME).exists() for home in homes):
+        say(f"{homes[0] / _BEST_NAME} is damaged or is another run's, so the next evaluation gives the best model.")
+    return -np.inf
 
 
 def _tensorboards(model: BaseAlgorithm) -> list[TensorBoardOutputFormat]:

@@ -48,7 +48,7 @@ def resume_from(
             )
     steps = saved["steps"]
     set_progress(model, steps, saved["episodes"])
-    set_history(model, callbacks, saved["history"], moved={saved["folder"]: parent})
+    set_history(model, callbacks, saved, parent)
     if model.seed is not None:
         # The run's own seed would replay the games and the samples of its start.
         model.set_random_seed(int(np.random.SeedSequence([model.seed, steps]).generate_state(1)[0]) // 2)

@@ -1,23 +1,37 @@
 """What SB3 tells no callback: that an exception is ending ``learn()``, or that an evaluation is under way."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
+from filelock import BaseFileLock, Timeout
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
 from sb3_novelty.common.private_api import last_observation, override, remove_override
+from sb3_novelty.common.whole_files import replacing
 from sb3_novelty.resume.signals import StopSignals
 
 
+def acquire(lock: BaseFileLock) -> None:
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise ValueError(
+            f"Another run is training in {Path(lock.lock_file).parent}. Give each run a folder of its own."
+        ) from None
+
+
 class Supervisor:
-    """Stands around one model's rollouts, updates and predictions for one ``learn()``, and holds the signals meanwhile.
+    """Stands around one model's rollouts, updates, predictions and saves for one ``learn()``.
+
+    Meanwhile it holds the signals, and the lock of the run's folder.
 
     :param save: Writes the last checkpoint after a signal.
     """
 
-    def __init__(self, model: Any, signals: StopSignals, save: Callable[[], None]) -> None:
+    def __init__(self, model: Any, lock: BaseFileLock, signals: StopSignals, save: Callable[[], None]) -> None:
         self._model, self._signals, self._save = model, signals, save
-        self._started = False
+        self._lock, self._started = lock, False
         # The last start may have failed in a later callback, before any rollout.
         if isinstance(earlier := getattr(vars(model).get("collect_rollouts"), "__self__", None), Supervisor):
             earlier.leave()
@@ -26,6 +40,7 @@ class Supervisor:
 
     def leave(self) -> None:
         self._signals.release()
+        self._lock.release(force=True)
         while self._inner:
             remove_override(self._model, *self._inner.popitem())
 
@@ -34,8 +49,11 @@ class Supervisor:
             self.leave()
             return self._model.collect_rollouts(*args, **kwargs)
         if not self._started:
+            acquire(self._lock)
             # Only now, so that this goes around what other callbacks have put there.
-            self._inner.update({name: override(self._model, name, getattr(self, name)) for name in ("train", "predict")})
+            self._inner.update(
+                {name: override(self._model, name, getattr(self, name)) for name in ("train", "predict", "save")}
+            )
             self._signals.hold()
             self._started = True
         return self._supervised("collect_rollouts", *args, **kwargs)
@@ -52,6 +70,15 @@ class Supervisor:
         if observation is not last_observation(self._model):
             self._signals.stop_if_asked()
         return self._inner["predict"](observation, *args, **kwargs)
+
+    def save(self, path: Any, *args: Any, **kwargs: Any) -> None:
+        """SB3 writes over the old file, so a kill or a full disk would cost the best agent so far."""
+        if not isinstance(path, str | Path):
+            self._inner["save"](path, *args, **kwargs)
+            return
+        target = Path(path) if Path(path).suffix else Path(f"{path}.zip")
+        with replacing(target.resolve()) as file:
+            self._inner["save"](file, *args, **kwargs)
 
     def _supervised(self, name: str, *args: Any, **kwargs: Any) -> Any:
         try:

@@ -4,12 +4,10 @@ import contextlib
 import fcntl
 import os
 import re
-import shutil
 import signal
 import subprocess
 import sys
 import time
-import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -17,6 +15,7 @@ from typing import IO, Any
 import yaml
 
 from sb3_novelty.common.run_folder import RECORD_NAME, read_json
+from sb3_novelty.common.whole_files import copy_whole, is_whole_agent
 from sb3_novelty.resume.checkpoint import FOLDER_NAME, Checkpoint
 from sb3_novelty.study.games import SUFFIX
 from sb3_novelty.study.usage import USAGE_NAME, UsageCallback
@@ -84,8 +83,10 @@ class Run:
         return saved_steps(self.folder)
 
     def live_steps(self) -> int:
-        usage = read_json(attempts[0] / USAGE_NAME) if (attempts := self.attempts()) else {}
-        return usage.get("steps") or self.saved_steps()
+        # Only the display needs it, so a damaged file must not stop the sweep.
+        with contextlib.suppress(ValueError, OSError, LookupError, TypeError):
+            return int(read_json(self.attempts()[0] / USAGE_NAME)["steps"]) or self.saved_steps()
+        return self.saved_steps()
 
     def warm_up_steps(self) -> int:
         """With the step on which the bonus is fitted, which takes minutes."""
@@ -165,9 +166,9 @@ class Run:
         if self.saved_steps() < claim["steps"] or (checkpoint := self.checkpoint()) is None:
             return
         final = checkpoint.folder.parent / f"{self.game}{SUFFIX}.zip"
-        if not zipfile.is_zipfile(final):
+        if not is_whole_agent(final):
             # The zoo was killed after the last checkpoint, and before its own last save.
-            shutil.copyfile(checkpoint.zip, final)
+            copy_whole(checkpoint.zip, final)
         if not claim["keep_replay"]:
             checkpoint.remove()
 

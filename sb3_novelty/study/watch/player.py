@@ -1,7 +1,6 @@
 """A zoo run's agent, loaded and playing under the run's own protocol."""
 
 import itertools
-import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,6 +19,7 @@ from sb3_novelty.bonus.wrapper import VecNoveltyBonus
 from sb3_novelty.common.hooks import vec_layers
 from sb3_novelty.common.run_folder import read_zoo_file
 from sb3_novelty.common.saved_state import attached
+from sb3_novelty.common.whole_files import is_whole_agent
 from sb3_novelty.resume.checkpoint import FOLDER_NAME, ZIP_NAME
 from sb3_novelty.study.zoo_config import ATARI_WRAPPER, parts, settings_of
 from sb3_novelty.study.zoo_folders import find_zoo_folders, require_exists
@@ -52,7 +52,7 @@ def find_zip(given: Path, best: bool) -> Path:
     for folder in reversed(folders):
         latest = [] if best else [f"{folder.name.rpartition('_')[0]}.zip", f"{FOLDER_NAME}/{ZIP_NAME}"]
         for name in [*latest, "best_model.zip"]:
-            if zipfile.is_zipfile(folder / name):
+            if is_whole_agent(folder / name):
                 return folder / name
     cure = (
         "best_model.zip: it has not been evaluated. Leave --best out" if best else "saved agent yet. Wait for its first save"
@@ -72,7 +72,7 @@ class Player:
         self.zip = find_zip(path, best)
         folder = self.zip.parent.parent if self.zip.parent.name == FOLDER_NAME else self.zip.parent
         args, config = read_zoo_file(folder, "args.yml"), read_zoo_file(folder, "config.yml")
-        if not zipfile.is_zipfile(self.zip) or args is None or config is None:
+        if not is_whole_agent(self.zip) or args is None or config is None:
             raise ValueError(f"{self.zip} is not a whole zip in a zoo run's folder. Give the run's folder.")
         if settings_of(parts(config, "env_wrapper"), ATARI_WRAPPER) is None:
             raise ValueError(f"watch shows Atari games, and {folder} is a run on {args['env']}. Use rl_zoo3.record_video.")
