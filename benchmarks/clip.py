@@ -1,6 +1,6 @@
 """The README's clip: the start of the best agent's first fresh game, as `watch` draws it.
 
-python -m benchmarks.clip runs/seaquest/dae_steady/Seaquest/seed0
+python -m benchmarks.clip runs/seaquest/dae/Seaquest/seed0
 """
 
 import argparse
@@ -14,9 +14,9 @@ import torch as th
 from benchmarks.results_page import DOCS
 from benchmarks.seaquest import FRESH_SEED
 from sb3_novelty.study.watch.player import Player
-from sb3_novelty.study.watch.video import FRAMES_PER_SECOND, Canvas
+from sb3_novelty.study.watch.video import Canvas
 
-SECONDS = 13
+SECONDS, FRAMES_PER_SECOND, SIZE = 13, 15, (960, 448)
 # A GIF plays in a README, which a video file does not. Without dithering, only what moves is stored.
 TO_GIF = "split[a][b];[a]palettegen=96[p];[b][p]paletteuse=dither=none"
 
@@ -28,7 +28,7 @@ def main() -> None:
     player = Player(parser.parse_args().run, best=True, seed=FRESH_SEED)
     canvas, out = Canvas(player), DOCS / "results" / "clip.gif"
     clip = imageio_ffmpeg.write_frames(
-        str(out), canvas.size, "rgb24", "pal8", FRAMES_PER_SECOND, quality=None, codec="gif", output_params=["-vf", TO_GIF]
+        str(out), SIZE, "rgb24", "pal8", FRAMES_PER_SECOND, quality=None, codec="gif", output_params=["-vf", TO_GIF]
     )
     with contextlib.closing(clip):
         clip.send(None)

@@ -14,10 +14,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, FuncFormatter, NullFormatter
 
+from sb3_novelty.study.families import LAST_EPOCHS
 from sb3_novelty.study.games import EPOCH
 from sb3_novelty.study.report.figures import STYLE
 from sb3_novelty.study.report.published import published_scores, reference_curves
-from sb3_novelty.study.report.results import LAST_EPOCHS
 
 DOCS = Path(__file__).parents[1] / "docs"
 DATA = Path("data", "seaquest")

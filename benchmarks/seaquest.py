@@ -30,7 +30,7 @@ def bonus_by_epoch(log: pd.DataFrame) -> pd.DataFrame:
 
 
 def epochs(run: Result) -> pd.DataFrame:
-    costs = run.costs_by_epoch().drop(columns="steps_per_second").rename(columns={"steps": "timed_steps"})
+    costs = run.costs_by_epoch.drop(columns="steps_per_second").rename(columns={"steps": "timed_steps"})
     table = run.scores.to_frame("score").join(costs)
     return (table.join(bonus_by_epoch(run.bonus)) if len(run.bonus) else table).rename_axis("step")
 

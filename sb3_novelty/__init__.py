@@ -3,7 +3,8 @@
 from sb3_novelty.bonus.callback import NoveltyCallback
 from sb3_novelty.bonus.cells import CellCountCallback
 from sb3_novelty.bonus.methods import NoveltyMethod
-from sb3_novelty.bonus.task import Task, Transitions
+from sb3_novelty.bonus.minigrid import MiniGridWrapper
+from sb3_novelty.bonus.task import Step, Task, Transitions
 from sb3_novelty.bonus.wrapper import VecNoveltyBonus
 from sb3_novelty.nature.atari import NatureAtariWrapper
 from sb3_novelty.nature.optimizer import NatureRMSprop
@@ -15,6 +16,7 @@ from sb3_novelty.resume.callback import ResumeCallback
 __all__ = [
     "CellCountCallback",
     "FrameReplayBuffer",
+    "MiniGridWrapper",
     "NatureAtariWrapper",
     "NaturePolicy",
     "NatureRMSprop",
@@ -22,6 +24,7 @@ __all__ = [
     "NoveltyCallback",
     "NoveltyMethod",
     "ResumeCallback",
+    "Step",
     "Task",
     "Transitions",
     "VecNoveltyBonus",

@@ -83,7 +83,9 @@ class Watch(BaseCallback):
 
 
 def atari(game="Seaquest", n_envs=1, bonus=None, seed=0, **kwargs):
-    env = make_vec_env(f"{game}NoFrameskip-v4", n_envs, seed, wrapper_class=NatureAtariWrapper, **kwargs)
+    env = make_vec_env(
+        game if "/" in game else f"{game}NoFrameskip-v4", n_envs, seed, wrapper_class=NatureAtariWrapper, **kwargs
+    )
     return VecFrameStack(env if bonus is None else VecNoveltyBonus(env, **bonus), 4)
 
 

@@ -133,7 +133,7 @@ def test_the_model_trains_on_the_triples_that_the_wrapper_scores(name, monkeypat
     space, wrap, settings = ARRANGEMENTS[name]
     env, callback, seen = wrap(make_vec_env(lambda: Noise(space, gym.spaces.Discrete(3)), 2, seed=0)), NoveltyCallback(), []
     score = callback._intrinsic_rewards
-    monkeypatch.setattr(callback, "_intrinsic_rewards", lambda batch, rewards: seen.append(batch) or score(batch, rewards))
+    monkeypatch.setattr(callback, "_intrinsic_rewards", lambda step: seen.append(step.transitions) or score(step))
     policy = "MultiInputPolicy" if name == "dict" else "MlpPolicy"
     DQN(policy, env, buffer_size=500, learning_starts=40, gradient_steps=0, **settings).learn(300, callback)
 

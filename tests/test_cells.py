@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 from stable_baselines3 import DQN, PPO
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecNormalize
 from support import Counter, Noise, Watch, atari, nature_dqn, read_csv, small_dqn
 
 from sb3_novelty import CellCountCallback
@@ -19,7 +20,10 @@ def test_the_count_includes_last_observations_and_goes_to_the_logger_and_the_fol
     cells = CellCountCallback("test_cells.whole_observation", log_every=8)
     make(make_vec_env(Counter, 2, monitor_dir=str(tmp_path))).learn(20 if make is not small_dqn else 16, [cells, watch])
     assert watch.seen[:7] == [1, 2, 3, 4, 5, 5, 5]
-    assert read_csv(tmp_path / "cells.csv")[:2] == [{"step": 8, "cells": 4}, {"step": 16, "cells": 5}]
+    assert read_csv(tmp_path / "cells.csv")[:2] == [
+        {"step": 8, "cells": 4, "first_reward": 6},
+        {"step": 16, "cells": 5, "first_reward": 6},
+    ]
 
 
 def test_by_default_a_cell_is_the_newest_frame_in_11_by_8_pixels_of_8_shades():
@@ -51,8 +55,15 @@ def test_equal_values_are_one_cell_and_dicts_reach_the_function():
 
 @pytest.mark.parametrize(
     "cell, message",
-    [(None, "uint8 images only"), ("no.such_function", "cannot be imported"), (3, "must be a function"), (zip, "made of")],
+    [("no.such_function", "cannot be imported"), (3, "must be a function"), (zip, "made of")],
 )
 def test_what_cannot_be_counted_is_refused(cell, message):
     with pytest.raises((TypeError, ValueError), match=message):
         small_dqn(Counter()).learn(4, CellCountCallback(cell))
+
+
+@pytest.mark.parametrize("normalised", [False, True])
+def test_by_default_a_bounded_vector_has_20_cells_along_each_axis(normalised):
+    env, cells = make_vec_env(lambda: Noise(gym.spaces.Box(-3, 7, (1,)), gym.spaces.Discrete(2)), seed=0), CellCountCallback()
+    small_dqn(VecNormalize(env) if normalised else env, learning_starts=999).learn(300, cells)
+    assert cells.count == 20 and np.isnan(cells.first_reward)

@@ -21,10 +21,13 @@ def assert_same_run(first, second):
     ]
 
 
-@pytest.mark.parametrize("game, bonus", [("Breakout", {"shuffle": True}), ("Qbert", {**SMALL, "scale": "max"})])
+@pytest.mark.parametrize(
+    "game, bonus",
+    [("Breakout", {"shuffle": True}), ("Qbert", {**SMALL, "scale": "max"}), ("ALE/Seaquest-v5", {"method": "ngu"})],
+)
 def test_a_run_that_is_killed_or_stopped_anywhere_ends_with_the_unbroken_runs_weights(game, bonus, device, tmp_path):
     def env():
-        sticky, short = {"action_repeat_probability": 0.25}, {"max_num_frames_per_episode": 500}
+        sticky, short = {"action_repeat_probability": 0.25 * ("/" not in game)}, {"max_num_frames_per_episode": 500}
         return atari(game, 2, {**bonus, "settle_steps": 100}, wrapper_kwargs=sticky, env_kwargs=short)
 
     def learn(model, folder, *more, every_seconds=None):

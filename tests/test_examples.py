@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from benchmarks.deep_sea import DeepSea
-from examples import own_code, own_method, q_table, surfacings
+from examples import episodic_method, own_code, own_method, q_table, surfacings
 from sb3_novelty import NatureAtariWrapper
 
 
@@ -51,3 +51,9 @@ def test_surfacings_are_counted_in_a_real_game(depth, divers, counts):
             env.step(env.unwrapped.get_action_meanings().index(move))
             rams.append(ale.getRAM())
     assert surfacings.count_surfacings(rams) == counts and ale.lives() == 3 + divers
+
+
+def test_the_episodic_example_counts_every_step_and_its_bonus_is_stored():
+    model = episodic_method.train(300)
+    assert model.sb3_novelty_bonus.owner.method.in_run.total() == 300
+    assert 0 < model.replay_buffer.rewards[104:300].min() < model.replay_buffer.rewards[104:300].max() <= 0.1

@@ -29,7 +29,7 @@ def test_errors_of_zero_give_a_finite_bonus(scale):
     assert [formula(np.array([error]))[0] for error in (0.0, 0.0, 3.0, 0.0)] == [0, 0, 2, 0]
 
 
-@pytest.mark.parametrize("scale", ["max", "quantile", "excess"])
+@pytest.mark.parametrize("scale", ["max", "quantile", "excess", "std", "none"])
 def test_bonuses_permute_with_the_envs(scale):
     rng = np.random.default_rng(0)
     straight, permuted, order = Formula(BonusOptions(scale=scale)), Formula(BonusOptions(scale=scale)), rng.permutation(8)
@@ -99,3 +99,11 @@ def test_the_excess_scale_gives_way_while_reward_flows_and_not_to_a_cost(n_envs)
     assert room_after(0.1 * GIVING_WAY, 60_000) == pytest.approx(0.25, abs=0.01)
     assert room_after(0.0, 60_000) == pytest.approx(1, abs=0.01)
     assert room_after(1.0, 800) < 0.01
+
+
+def test_std_divides_by_the_deviation_so_far_and_none_leaves_errors_as_they_are():
+    errors = np.random.default_rng(0).lognormal(size=(50, 4))
+    errors[-1, 0] = 1000
+    by_std, as_they_are = Formula(BonusOptions(beta=2, scale="std")), Formula(BonusOptions(beta=2, scale="none"))
+    for step, row in enumerate(errors, 1):
+        assert by_std(row) == pytest.approx(2 * row / errors[:step].std()) and as_they_are(row) == pytest.approx(2 * row)

@@ -1,8 +1,11 @@
 """Ways in which an agent or a checkpoint could be lost."""
 
+import errno
 import shutil
 import zipfile
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from stable_baselines3 import DQN
 from stable_baselines3.common.callbacks import EvalCallback
@@ -71,7 +74,7 @@ def test_a_second_run_in_the_same_folder_is_refused_while_the_first_trains(tmp_p
     assert model.learn(4, ResumeCallback(tmp_path), reset_num_timesteps=False).num_timesteps == 8
 
 
-def test_a_sweep_mends_a_cut_final_zip_before_it_drops_the_checkpoint_and_ignores_empty_usage(tmp_path):
+def test_a_sweep_on_a_full_disk_mends_a_cut_final_zip_before_it_drops_the_checkpoint(tmp_path, monkeypatch):
     claim(runs := plan(cli.parse(["sweep", "--out", str(tmp_path), "--games", "pong", "--agents", "nature", "--steps", "8"])))
     folder = runs[0].folder / "dqn" / "PongNoFrameskip-v4_1"
     small_dqn(Counter()).learn(8, ResumeCallback(folder))
@@ -82,4 +85,46 @@ def test_a_sweep_mends_a_cut_final_zip_before_it_drops_the_checkpoint_and_ignore
     (folder / "usage.json").touch()
     assert zipfile.is_zipfile(final) and not is_whole_agent(final) and runs[0].live_steps() == 8
     runs[0].conclude()
+    assert whole.exists()
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=10**8))
+    runs[0].conclude()
     assert DQN.load(final).num_timesteps == 8 and not whole.exists()
+
+
+@pytest.mark.parametrize("writer", ["torch.save", "numpy.savez"])
+def test_a_full_disk_during_an_evaluation_keeps_its_files_whole_and_the_run_going(tmp_path, monkeypatch, capsys, writer):
+    def cut_short(target, *_, **__):
+        if writer == "numpy.savez":
+            with open(f"{target}.npz", "wb") as file:
+                file.write(b"PK")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    def fill_the_disk_for_one_evaluation(watch):
+        if watch.n_calls == 39:
+            improving.eval_env.envs[0].unwrapped.length = 90
+            monkeypatch.setattr(writer, cut_short)
+        elif watch.n_calls == 40:
+            monkeypatch.undo()
+            assert DQN.load(tmp_path / "best_model.zip").num_timesteps == np.load(tmp_path / "evaluations.npz")["timesteps"][0]
+
+    improving = evaluation(tmp_path, 30)
+    small_dqn(Counter()).learn(60, [ResumeCallback(tmp_path), improving, Watch(fill_the_disk_for_one_evaluation)])
+    assert "No space left" in capsys.readouterr().err and not list(tmp_path.glob("*.partial*"))
+    assert DQN.load(tmp_path / "best_model.zip").num_timesteps == 60 and "on_step" not in vars(improving)
+    assert np.load(tmp_path / "evaluations.npz")["timesteps"].tolist() == [20, 40, 60]
+
+
+def test_a_checkpoint_that_was_moved_is_found(tmp_path):
+    small_dqn(Counter()).learn(60, ResumeCallback(tmp_path / "first"))
+    (tmp_path / "kept").mkdir()
+    moved = (tmp_path / "first" / "resume").rename(tmp_path / "kept" / "at 60")
+    assert DQN.load(moved / "model.zip", Counter()).learn(80, ResumeCallback(tmp_path / "a")).replay_buffer.size() == 80
+    assert len(list(moved.iterdir())) == 2
+
+
+def test_the_zoos_plots_find_one_set_of_evaluations_for_a_resumed_run(tmp_path):
+    settings = {"preset": ROOT / "tests" / "cartpole_dae.yml", "env": "CartPole-v1", "hyperparams": ["learning_starts:999"]}
+    options = tmp_path, "--eval-freq", 50, "--eval-episodes", 1
+    first = zoo_train(*options, steps=100, **settings)
+    zoo_train(*options, "-i", first / "resume" / "model.zip", steps=200, **settings)
+    assert [np.load(path)["timesteps"].tolist() for path in tmp_path.glob("dqn/*/evaluations.npz")] == [[50, 100, 150, 200]]

@@ -95,10 +95,10 @@ def test_rnd_scores_the_next_observation_against_a_target_that_never_moves():
 def test_icm_learns_features_that_reveal_the_action():
     steps = walk([1, 2, 3, 4])
     method = fitted("icm", LINE, steps, updates=100)
-    assert np.array_equal(method.inverse_model(method(steps)[1]).argmax(1), steps.actions.argmax(1))
+    assert np.array_equal(method.inverse_model(th.cat(method(steps), 1)).argmax(1), steps.actions.argmax(1))
 
 
-@pytest.mark.parametrize("name", ["ae", "dae", "random", "rnd", "icm"])
+@pytest.mark.parametrize("name", sorted(METHODS.keys() - {"encoder"}))
 @pytest.mark.parametrize("shape, dtype", [((3,), np.float32), ((1, 20, 20), np.uint8)])
 def test_a_world_in_which_nothing_changes_gives_finite_errors(name, shape, dtype):
     still = Transitions(np.full((40, *shape), 7, dtype), np.ones((40, 1), np.float32), np.full((40, *shape), 7, dtype))
@@ -131,7 +131,7 @@ def sprite_walk(shape, rows, count=600):
 @pytest.mark.parametrize("name, shape", [("dae", (1, 84, 84)), ("ae", (3, 50, 67)), ("dae", (3, 17, 21))])
 def test_the_patch_encoder_sees_a_small_sprite_in_rows_where_it_has_never_been(name, shape):
     familiar, new = sprite_walk(shape, [1, 4]), sprite_walk(shape, [shape[1] - 4], 40)
-    method = fitted(name, Task(shape, 2, (2,), CPU), familiar, updates=100, epochs=10)
+    method = fitted(name, Task(shape, 2, (2,), CPU), familiar, updates=400, epochs=10)
     assert np.median(method.errors(new)) > 2 * np.median(method.errors(familiar))
     # The quick way on a CPU, against torch's own operations.
     expected = method.encoder(th.tensor(new.next_observations))
@@ -144,3 +144,32 @@ def test_the_patch_encoder_sees_a_small_sprite_in_rows_where_it_has_never_been(n
 def test_patches_are_refused_for_vectors():
     with pytest.raises(ValueError, match="needs uint8 images"):
         METHODS["dae"](LINE, architecture="patches")
+
+
+def test_icms_forward_loss_reaches_the_features():
+    first_layers = [
+        fitted("icm", LINE, walk([1, 2]), updates=5, forward_weight=share).encoder.weights[0] for share in (0.2, 0.8)
+    ]
+    assert (first_layers[0] - first_layers[1]).abs().max() > 1e-3
+
+
+def test_rnd_whitens_each_pixel_and_clips_at_5():
+    steps = sprite_walk((1, 20, 21), [1, 4], 2000)
+    method, frames = fitted("rnd", Task((1, 20, 21), 2, (2,), CPU), steps), sprite_walk((1, 20, 21), [4, 12], 50).observations
+    sample = steps.next_observations.reshape(2000, -1)
+    whitened = ((frames.reshape(50, -1) - sample.mean(0)) / np.maximum(sample.std(0), 1)).clip(-5, 5)
+    assert whitened.max() == 5
+    np.testing.assert_allclose(method._whitened(frames), whitened, rtol=0.15, atol=0.05)
+
+
+def test_the_default_dense_layers_narrow_for_a_huge_observation():
+    method = METHODS["dae"](Task((100_000,), 2, (2,), CPU))
+    assert sum(weight.numel() for weight in method.parameters()) < 45e6
+
+
+def test_the_error_map_adds_up_to_the_error_and_lies_on_the_sprite():
+    familiar, new = sprite_walk((1, 28, 28), [1, 4]), sprite_walk((1, 28, 28), [24], 5)
+    method = fitted("ae", Task((1, 28, 28), 2, (2,), CPU), familiar, updates=100)
+    maps = method.error_map(new)
+    np.testing.assert_allclose(maps.sum((1, 2)), method.errors(new), rtol=1e-3)
+    assert maps[:, 24:].sum() > 3 * maps[:, 8:24].sum()

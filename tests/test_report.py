@@ -8,20 +8,21 @@ from collections import OrderedDict
 import numpy as np
 import pytest
 import yaml
+from PIL import Image
 from scipy import stats
 from support import ROOT, zoo_train
 
 from sb3_novelty.common.run_folder import write_json
-from sb3_novelty.study import cli
-from sb3_novelty.study.report import tables
+from sb3_novelty.study import cli, load_results
+from sb3_novelty.study.report import comparison, tables
 from sb3_novelty.study.report.results import read_results
-from sb3_novelty.study.report.statistics import chance_of_beating, interquartile_mean
+from sb3_novelty.study.report.statistics import chance_of_beating, interquartile_mean, mean_band, performance_profile
 
 EPOCH = 50_000
 
 
 def fake_run(root, scores, agent="nature", game="Seaquest", seed=0, total=None, config=(), **args):
-    env = f"{game}NoFrameskip-v4"
+    env = game if "-v" in game else f"{game}NoFrameskip-v4"
     folder = root / "dqn" / f"{env}_{len(list(root.glob('dqn/*'))) + 1}"
     (folder / env).mkdir(parents=True)
     preset = yaml.safe_load((ROOT / "hyperparams" / f"dqn_{'nature' if agent == 'nature' else 'dae'}.yml").read_text())
@@ -59,7 +60,7 @@ def test_the_tables_figures_are_those_worked_by_hand(tmp_path):
     expected = {"last_10_epochs": 21.75, "deviation_over_seeds": 14.5 / 2**0.5, "average": 14.25, "best": 28.5, "seeds": 2}
     assert {name: row[name] for name in expected} == pytest.approx(expected)
     assert row["deviation"] == pytest.approx(1.5 * np.arange(20).std()) and row["note"] == "1 of 3 seeds not yet this far"
-    assert [run.seed for run in tables.too_short_to_compare(read_results(tmp_path, []))] == [2]
+    assert [run.seed for run in comparison.too_short_to_compare(read_results(tmp_path, []))] == [2]
 
 
 def test_protocols_settings_and_repeated_seeds_are_never_pooled(tmp_path):
@@ -72,7 +73,7 @@ def test_protocols_settings_and_repeated_seeds_are_never_pooled(tmp_path):
     rows = {row["average"]: row for row in own_rows(tmp_path)}
     assert sorted(rows) == [1, 2, 3, 4] and len({row["protocol"] for row in rows.values()}) == 3
     assert (rows[4]["agent"], rows[4]["note"]) == ("nature (gamma=0.5)", "shorter than others")
-    _, chances = tables.aggregate_rows(read_results(tmp_path, []))
+    _, chances = comparison.aggregate_rows(read_results(tmp_path, []))
     assert [(row["steps"], row["low"]) for row in chances] == [("550,000", None)]
 
 
@@ -111,7 +112,7 @@ def test_an_epochs_cost_spans_a_resume_and_counts_a_repeated_row_once(tmp_path):
     (second / "usage.csv").write_text(header + "75000,0,0,1e9\n100000,150,140,3e9\n110000,250,230,3e9\n")
     (run,) = read_results(tmp_path, [])
     expected = [[50_000, 10, 9, 2, np.nan], [50_000, 250, 230, 4, 200], [10_000, 100, 90, 3, 100]]
-    np.testing.assert_allclose(run.costs_by_epoch().loc[[50_000, 100_000, 110_000]], expected)
+    np.testing.assert_allclose(run.costs_by_epoch.loc[[50_000, 100_000, 110_000]], expected)
 
 
 @pytest.mark.parametrize("resumed_at", [1, 30_000, 49_996, 50_000, 75_312, 99_999])
@@ -123,7 +124,7 @@ def test_every_step_is_timed_once_wherever_the_checkpoint_fell(tmp_path, resumed
         rows = [f"{step},{2 * (step - start)},{step - start},1e9\n" for step in steps]
         (folder / "usage.csv").write_text("step,seconds,cpu_seconds,resident_bytes\n" + "".join(rows))
     (run,) = read_results(tmp_path, [])
-    costs = run.costs_by_epoch()
+    costs = run.costs_by_epoch
     assert list(costs.index) == [50_000, 100_000]
     np.testing.assert_allclose(costs[["steps", "seconds", "cpu_seconds"]], [[50_000, 100_000, 50_000]] * 2)
 
@@ -133,7 +134,7 @@ def test_scores_are_normalised_between_random_and_human(tmp_path):
         fake_run(tmp_path, [30.5], game="Breakout", seed=seed)
         fake_run(tmp_path, [1.7], "dae", game="Breakout", seed=seed)
         fake_run(tmp_path, [0], seed=seed)  # not a game of both
-    means, (chance,) = tables.aggregate_rows(read_results(tmp_path, []))
+    means, (chance,) = comparison.aggregate_rows(read_results(tmp_path, []))
     assert {row["agent"]: (round(row["value"], 9), round(row["low"], 9), row["games"]) for row in means} == {
         "nature": (1, 1, "Breakout"),
         "dae": (0, 0, "Breakout"),
@@ -166,16 +167,20 @@ def test_a_file_cut_off_anywhere_spares_the_other_runs(tmp_path, name):
     (folder / "usage.csv").write_text("step,seconds,cpu_seconds,resident_bytes\n0,0,0,1000000000\n100,2,2,1000000000\n")
     (folder / "0.monitor.csv").write_text("#{}\nr,l,t\n20.0,1000,1.5\n20.0,1000,2.5\n")
     (path,) = folder.glob(name)
-    whole = path.read_bytes()
-    for length in range(0, len(whole), max(len(whole) // 40, 1)):
+    whole, checked = path.read_bytes(), 0
+    for length in [*range(0, len(whole), max(len(whole) // 20, 1)), len(whole)]:
         path.write_bytes(whole[:length])
         sound, *others = read_results(tmp_path, [])
         assert list(sound.scores) == [5, 5]
+        # Only without its settings is a run left out.
+        assert len(others) == 1 or name.endswith((".yml", ".json"))
+        checked += len(others)
         for run in others:
-            assert set(run.costs_by_epoch()["resident_gb"]) <= {1}
+            assert set(run.costs_by_epoch["resident_gb"]) <= {1}
             assert (
                 set(run.scores) <= {7} and set(run.bonus.get("bonus_mean", [])) <= {0.125} and set(run.random_scores) <= {20}
             )
+    assert checked and (list(run.scores), list(run.bonus["bonus_mean"]), run.random_scores) == ([7, 7], [0.125] * 2, [20, 20])
 
 
 def test_the_random_player_is_the_games_that_ended_in_the_warm_up(tmp_path):
@@ -223,3 +228,62 @@ def test_real_resumed_runs_are_joined_after_their_folder_has_moved(tmp_path, our
     assert list(run.scores.index) == ([200, 400, 600, 800] if ours else [200, 400, 700, 900])
     assert (run.steps, run.finished, run.has_bonus, problems) == (900, True, ours, []) and len(run.random_scores) > 2
     assert not ours or (run.bonus.index[0] < 500 < run.bonus.index[-1] and run.bonus.index.is_monotonic_increasing)
+
+
+@pytest.mark.parametrize(
+    "resave",
+    [
+        lambda text: "\ufeff" + text.replace("\n", "\r\n"),
+        lambda text: text.replace("\n", "\r"),
+        lambda text: text.replace("\n", "\n\n,,,,\n"),
+        lambda text: "".join(",".join(line.split(",")[::-1]) + "\n" for line in text.splitlines()),
+        lambda text: text.upper().replace(",", ", "),
+    ],
+)
+def test_a_log_that_a_spreadsheet_has_saved_reads_as_the_clean_one(tmp_path, resave):
+    folder, read = fake_run(tmp_path, [1], "dae"), []
+    files = {"novelty.csv": "step,bonus_mean\n100,0.5\n200,0.25\n", "0.monitor.csv": "#{}\nr,l,t\n20,400,1\n60,4000,2\n"}
+    for write in (str, resave):
+        for name, text in files.items():
+            (folder / name).write_bytes(write(text).encode())
+        read.append(load_results(tmp_path))
+    assert read[0].equals(read[1]) and read[0]["value"].tolist() == [1, 1, 20, 60, 0.5, 0.25]
+
+
+def test_a_log_that_cannot_be_read_is_named(tmp_path):
+    (fake_run(tmp_path, [1]) / "0.monitor.csv").write_text("#{}\nr;l;t\n20;400;1\n")
+    read_results(tmp_path, problems := [])
+    assert [(path.name, "commas" in problem) for path, problem in problems] == [("0.monitor.csv", True)]
+
+
+def test_bands_and_profiles_agree_with_their_definitions():
+    curves = np.random.default_rng(0).normal(size=(40, 3))
+    curves[2:, 2] = np.nan
+    low, high = mean_band(curves)
+    np.testing.assert_allclose(
+        [low[:2], high[:2]], curves.mean(0)[:2] + np.outer([-1.96, 1.96], stats.sem(curves)[:2]), atol=0.06
+    )
+    assert np.isnan(low[2])
+    shares, low, high = performance_profile([np.array([0, 1, 1, 3.0]), np.array([2, 2, 2.0])], np.array([0, 1, 2.5, 4]))
+    assert shares.tolist() == [1, 0.875, 0.125, 0] and low[1] < shares[1] < high[1]
+
+
+def test_other_envs_get_a_papers_table_a_grid_and_the_users_names(tmp_path):
+    for seed in range(3):
+        for agent, score in [("ppo gamma=0.9", 0.043), ("ppo gamma=0.997", 0.077)]:
+            maze = fake_run(tmp_path, [0] * 18 + [score] * 2, agent, "MiniGrid-Empty-5x5-v0", seed, config={"env_wrapper": []})
+            (maze / "cells.csv").write_text(f"step,cells,first_reward\n10,5,nan\n1e6,{20 + seed},{seed or 'nan'}\n")
+            fake_run(tmp_path, [-200] * 18 + [-200 + 1000 * score] * 2, agent, "MountainCar-v0", seed)
+    options = "--label", "ppo gamma=0.9=50% \\input{x}_", "mountaincar-v0=Car", "--figure-size", "4", "3"
+    assert cli.main(["report", str(tmp_path), *options]) == 0
+    out = tmp_path / "report"
+    page, latex = (out / "index.html").read_text(), (out / "comparison.tex").read_text()
+    assert "0.0430" in page and "0.0770" in page and "published Atari" not in page and "[P1]" not in page
+    assert r"{50\% \textbackslash{}input\{x\}\_} & 3 & 0.0430 & [0.0430, 0.0430] & 2.00 & 21.0" in latex and "{Car}" in latex
+    assert {Image.open(out / f"{name}.png").size for name in ("grid_gamma", "profiles", "coverage")} == {(520, 390)}
+    with (out / "interquartile_means.csv").open() as file:
+        means = [float(row["value"]) for row in csv.DictReader(file)]
+    assert means == pytest.approx([(0.043 + 43 / 77) / 2, (0.077 + 1) / 2])
+    wide = load_results(tmp_path, window=4 * EPOCH).query("measure == 'score' and env != 'MountainCar-v0'")
+    assert sorted(set(wide["value"].round(6))) == [0.0215, 0.0385]
+    assert cli.main(["report", str(tmp_path), "--label", "Mountain=Car"]) == 2

@@ -118,7 +118,7 @@ def test_an_interrupted_job_carries_on_from_its_checkpoint(tmp_path, partition, 
         follower.kill()
     last, _ = run.attempts()
     assert list(np.load(last / "evaluations.npz")["timesteps"]) == list(range(1000, steps + 1, 1000))
-    assert run.checkpoint() is None and not Path("b").exists()
+    assert run.is_finished() and not Path("b").exists()
 
 
 def test_a_refused_job_and_a_failed_one_show_in_the_exit_status(tmp_path, capsys):

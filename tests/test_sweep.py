@@ -9,17 +9,21 @@ import sys
 import time
 
 import numpy as np
+import pandas as pd
 import pytest
 import yaml
+from rl_zoo3.train import train
+from rl_zoo3.utils import ALGOS
 from support import ROOT
 
 from sb3_novelty.common.run_folder import read_record, read_zoo_file
-from sb3_novelty.study import cli
-from sb3_novelty.study.games import find_game
+from sb3_novelty.study import cli, load_results
+from sb3_novelty.study.games import find_env, short_name
 from sb3_novelty.study.report.results import read_results
-from sb3_novelty.study.sweep import gpus, local
+from sb3_novelty.study.sweep import gpus, local, slurm
 from sb3_novelty.study.sweep.command import Display
 from sb3_novelty.study.sweep.plan import claim, plan
+from sb3_novelty.study.zoo_config import algorithm_settings, parts, settings_of
 
 TINY = ["--games", "breakout", "--eval-every", "200", "--eval-games", "1", "--hyperparams", "learning_starts:160"]
 
@@ -29,7 +33,7 @@ def planned(out, *words):
 
 
 def record_progress(run, steps, checkpoint=False):
-    folder = run.folder / "dqn" / f"{run.game}NoFrameskip-v4_1"
+    folder = run.folder / "dqn" / f"{run.env_id}_1"
     (folder / "resume").mkdir(parents=True)
     (folder / "sb3_novelty.json").write_text(json.dumps({"progress": {"steps": steps}}))
     if checkpoint:
@@ -45,18 +49,18 @@ def record_progress(run, steps, checkpoint=False):
         ("Ms. Pac-Man", "MsPacman"),
         ("Montezuma's Revenge", "MontezumaRevenge"),
         (" river raid", "Riverraid"),
-        ("ALE/Seaquest-v5", "Seaquest"),
+        ("ale/seaquest-V5", "ALE/Seaquest-v5"),
         ("PongNoFrameskip-v4", "Pong"),
     ],
 )
 def test_games_are_found_as_people_type_them(typed, game):
-    assert find_game(typed) == game
+    assert short_name(find_env(typed)) == game
 
 
 def test_the_default_is_the_reports_study(tmp_path):
     runs = planned(tmp_path, "--seeds", 0, 1, 0)
     assert len(runs) == 36 and [run.seed for run in runs] == [0] * 18 + [1] * 18
-    assert {run.game for run in runs} == {"Bowling", "Breakout", "Enduro", "Freeway", "Qbert", "Seaquest"}
+    assert {short_name(run.env_id) for run in runs} == {"Bowling", "Breakout", "Enduro", "Freeway", "Qbert", "Seaquest"}
     assert {(run.steps, run.settings["eval_every"], run.settings["eval_games"]) for run in runs} == {(5 * 10**6, 50_000, 10)}
 
 
@@ -102,6 +106,23 @@ def test_a_retyped_file_gives_the_presets_run(tmp_path, retype):
         (["--set", "method=dae."], "Did you mean 'dae'?"),
         (["--set", "method=mine.Method"], "cannot be imported"),
         (["--set", "beta=-1"], "0 or more"),
+        (["--set", "settle_steps=10,000"], "a comma starts the next value"),
+        (["--set", "gamma=0.9", "--hyperparams", "gamma:0.5"], "both give gamma"),
+        (["--set", "precision=bfloat16"], "--precision"),
+        (["--hyperparams", "buffer_size:1,500"], "buffer_size: (1, 500)"),
+        (["--hyperparams", "buffer_size:'1M'"], "buffer_size: '1M', which must be a whole number"),
+        (["--hyperparams", "buffer_size:None"], "buffer_size: None"),
+        (["--hyperparams", "normalize:True"], "Leave normalize out"),
+        (["--envs", "MountainCar-v1"], "Did you mean 'MountainCar-v0'?"),
+        (["--envs", "ALE/Pong-v5", "--sticky", "0.1"], "sticky actions of its own"),
+        (["--envs", "CartPole-v1", "--agents", "dae"], "Use --methods"),
+        (["--methods", "novelt"], "Did you mean 'noveld'?"),
+        (["--methods", "dae+nn"], "Did you mean 'knn'?"),
+        (["--agents", "rnd"], "Use --methods rnd"),
+        (["--algo", "ppo-lstm"], "Did you mean 'ppo_lstm'?"),
+        (["--algo", "ars"], "monitor's scores"),
+        (["--gym-packages", "no_such_module"], "cannot be imported"),
+        (["--wandb-entity", "lab"], "without --track"),
         (["--set", "beta"], "such as beta=0.01,0.05"),
         (["--agents", "nature", "--set", "beta=1"], "none of these agents has one"),
         (["--hyperparams", "learning_start:5"], "Did you mean 'learning_starts'?"),
@@ -150,13 +171,11 @@ def test_other_settings_are_never_mixed_in(tmp_path, other, message):
         claim(planned(tmp_path, *first, *other))
 
 
-@pytest.mark.parametrize(
-    "agent, checkpoint, refusal", [("dae", True, None), ("dae", False, "--keep-replay"), ("qrdqn_dae", True, "steps 1000")]
-)
-def test_a_run_is_extended_only_if_that_changes_nothing(tmp_path, agent, checkpoint, refusal):
+@pytest.mark.parametrize("agent, refusal", [("dae", None), ("qrdqn_dae", "steps 1000")])
+def test_a_run_is_extended_only_if_that_changes_nothing(tmp_path, agent, refusal):
     words = "--games", "pong", "--agents", agent, "--steps"
     claim(runs := planned(tmp_path, *words, 1000))
-    record_progress(runs[0], 1000, checkpoint)
+    record_progress(runs[0], 1000, checkpoint=True)
     if refusal:
         with pytest.raises(ValueError, match=refusal):
             claim(planned(tmp_path, *words, 2000))
@@ -181,7 +200,7 @@ def test_a_waiting_run_is_not_started_once_its_settings_have_been_replaced(tmp_p
         waiting[0].lock()
 
 
-@pytest.mark.parametrize("cores, gigabytes, runs, shape", [(8, 64, 18, (8, 1)), (8, 8, 18, (3, 2)), (8, 64, 1, (1, 4))])
+@pytest.mark.parametrize("cores, gigabytes, runs, shape", [(8, 64, 18, (8, 1)), (8, 8, 18, (3, 2)), (8, 64, 1, (1, 5))])
 def test_the_pool_fills_the_cores_within_the_memory(tmp_path, monkeypatch, cores, gigabytes, runs, shape):
     monkeypatch.setattr(local, "core_limit", lambda: cores)
     monkeypatch.setattr(local, "memory_limit", lambda: gigabytes * 10**9)
@@ -243,7 +262,7 @@ def test_a_sweep_is_stopped_and_resumed_and_one_failure_spares_the_rest(tmp_path
     assert read_zoo_file(last, "config.yml")["env_wrapper"] == [
         {"sb3_novelty.NatureAtariWrapper": {"action_repeat_probability": 0.25}}
     ]
-    assert (last / "BreakoutNoFrameskip-v4.zip").exists() and not list(out.rglob("*.pkl"))
+    assert (last / "BreakoutNoFrameskip-v4.zip").exists() and len(list(out.rglob("*.pkl"))) == 1
 
     assert cli.main(words) == 0 and len(run.attempts()) == 2
     # The file that failed can be mended and tried again.
@@ -296,3 +315,97 @@ def test_a_version_1_sweep_goes_on_with_the_reports_agent_and_not_with_todays(tm
         claim(planned(out, *words, "dae"))
     claim([run])
     run.lock().close()
+
+
+def bonus_of(run):
+    return settings_of(parts(run.settings["config"], "vec_env_wrapper"), "VecNoveltyBonus")
+
+
+def test_methods_start_from_our_preset_or_else_from_the_zoos_settings(tmp_path):
+    words = "--envs", "MiniGrid-DoorKey-8x8-v0", "mountaincar-v0", "--methods", "none", "dae", "noveld", "rnd+knn"
+    runs = {(run.env_id, run.agent): run for run in planned(tmp_path, *words, "--steps", "3e5")}
+    maze, car = (lambda agent, env=env: runs[env, agent] for env in ("MiniGrid-DoorKey-8x8-v0", "MountainCar-v0"))
+    preset = yaml.safe_load((ROOT / "hyperparams" / "ppo_minigrid.yml").read_text())["default"]
+    assert bonus_of(maze("ppo+dae")) == {**preset["vec_env_wrapper"][0]["sb3_novelty.VecNoveltyBonus"], "precision": "float32"}
+    assert "episodic" not in bonus_of(maze("ppo+noveld")) and bonus_of(maze("ppo+noveld"))["scale"] == "quantile"
+    assert bonus_of(car("ppo+rnd+knn")) == {"method": "rnd", "episodic": "knn", "precision": "float32"}
+    assert bonus_of(maze("ppo")) is None and maze("ppo").settings["config"]["callback"] == ["sb3_novelty.ResumeCallback"]
+    assert (car("ppo").settings["config"]["gae_lambda"], car("ppo").settings["eval_every"]) == (0.98, 15_000)
+
+
+def test_a_grid_gives_each_setting_to_the_agents_that_have_it(tmp_path):
+    grid = "--set", "gamma=0.9,0.997", "dropout=0.1", "learning_rate=1e-2", "algo.learning_rate=1e-4"
+    runs = planned(tmp_path, "--envs", "Acrobot-v1", "--methods", "none", "rnd", "dae", *grid)
+    assert [run.agent for run in runs[::2]] == [
+        "ppo algo.learning_rate=0.0001 gamma=0.9",
+        "ppo+rnd algo.learning_rate=0.0001 gamma=0.9 learning_rate=0.01",
+        "ppo+dae algo.learning_rate=0.0001 dropout=0.1 gamma=0.9 learning_rate=0.01",
+    ]
+    config = runs[-1].settings["config"]
+    assert (config["gamma"], config["learning_rate"], bonus_of(runs[-1])["learning_rate"]) == (0.997, 1e-4, 0.01)
+
+
+@pytest.mark.parametrize("algo", sorted(ALGOS))
+def test_each_of_the_zoos_algorithms_trains_from_the_sweeps_command_and_can_be_watched(tmp_path, monkeypatch, algo):
+    env = "CartPole-v1" if algo in ("dqn", "qrdqn", "ppo_lstm", "ars") else "Pendulum-v1"
+    small = {"learning_starts": 40, "train_freq": 40, "gradient_steps": 1, "batch_size": 8, "n_steps": 16, "n_epochs": 1}
+    small = {name: value for name, value in small.items() if name in algorithm_settings(algo)}
+    if "buffer_size" in algorithm_settings(algo):
+        small = {**small, "n_steps": 1}
+    words = "--methods", "none" if algo == "ars" else "counts", "--steps", 120, "--eval-every", 100, "--eval-games", 1
+    settings = [f"{name}:{value}" for name, value in {**small, "n_envs": 1 if algo == "ars" else 2}.items()]
+    claim(runs := planned(tmp_path, "--envs", env, "--algo", algo, *words, "--tensorboard", "--hyperparams", *settings))
+    with monkeypatch.context() as patch:
+        patch.setattr(subprocess, "Popen", lambda command, **_: command)
+        command = runs[0].start(1)
+    monkeypatch.setattr(sys, "argv", command[3:])
+    train()
+    assert runs[0].is_finished() and list(runs[0].folder.glob("tensorboard/*/*/events*"))
+    assert cli.main(["watch", str(runs[0].folder), "--steps", "3"]) == 0
+    steps = pd.read_csv(runs[0].folder / "watch" / "steps.csv")
+    assert len(steps) == 3 and steps["error"].notna().all() == (algo != "ars")
+
+
+OWN_ENVS = """
+import gymnasium as gym
+gym.register("lab/Pole-v3", "gymnasium.envs.classic_control:CartPoleEnv", max_episode_steps=30)
+"""
+
+
+def test_an_own_env_is_extended_and_a_run_that_cannot_be_spares_the_rest(tmp_path, monkeypatch, capsys):
+    (tmp_path / "own_envs.py").write_text(OWN_ENVS)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    words = ["sweep", "--out", "runs", "--gym-packages", "own_envs", "--envs", "lab/Pole-v3", "--algo", "a2c"]
+    words += ["--methods", "none", "--eval-games", "1"]
+    assert cli.main([*words, "--steps", "100"]) == 0
+    _, lost = runs = plan(cli.parse([*words, "--steps", "100", "--seeds", "0", "1"]))
+    claim(runs)
+    record_progress(lost, 100)
+    assert cli.main([*words, "--steps", "200", "--seeds", "0", "1"]) == 1
+    assert "seed 1: it ended at step 100, and has no checkpoint" in capsys.readouterr().out
+    table = load_results("runs")
+    assert table.query("measure == 'evaluation'")["step"].tolist() == list(range(5, 201, 5))
+    assert table.query("measure == 'first_reward'")["value"].tolist() == [1] and set(table["env"]) == {"lab/Pole-v3"}
+    assert table.query("measure == 'training_return'")["step"].max() > 150
+
+
+def test_slurm_gets_the_memory_and_not_the_shells_settings_and_says_why_a_job_waits(tmp_path, monkeypatch, capsys):
+    scripts = {
+        "sbatch": f'env > "{tmp_path}/env"; cp "$1" "{tmp_path}/job"; echo Submitted batch job 7',
+        "squeue": f'[ -z "$SQUEUE_STATES" ] && [ -e "{tmp_path}/job" ] && echo "7  PENDING  PartitionTimeLimit"; true',
+        "srun": "",
+    }
+    for name, script in scripts.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+    for name, value in {"SQUEUE_STATES": "R", "SBATCH_TIMELIMIT": "1", "SBATCH_ACCOUNT": "lab"}.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    monkeypatch.setattr(slurm, "_SECONDS_BETWEEN_QUERIES", 0)
+    claim(runs := planned(tmp_path / "runs", "--envs", "pong", "--agents", "nature"))
+    pool = slurm.SlurmPool(runs, None, 0, 60, 8)
+    assert pool.advance() == pool.advance() == pool.advance() == []
+    assert capsys.readouterr().err.count("PartitionTimeLimit") == 1 and "--mem=7629M" in (tmp_path / "job").read_text()
+    given = (tmp_path / "env").read_text()
+    assert "SBATCH_ACCOUNT=lab" in given and "SBATCH_TIMELIMIT" not in given and os.environ["SBATCH_TIMELIMIT"] == "1"

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import imageio_ffmpeg
 import numpy as np
+import pandas as pd
 import pytest
 import torch as th
 from support import zoo_train
@@ -13,7 +14,7 @@ from sb3_novelty.study import cli
 from sb3_novelty.study.watch.pictures import MostNovel
 from sb3_novelty.study.watch.player import Player
 
-BONUS = "vec_env_wrapper:{'sb3_novelty.VecNoveltyBonus':dict(method='ae',hidden_sizes=[32,16])}"
+BONUS = "vec_env_wrapper:{'sb3_novelty.VecNoveltyBonus':dict(method='ae',epochs=20)}"
 
 
 @pytest.fixture(scope="module")
@@ -38,7 +39,14 @@ def test_the_video_has_a_frame_a_step_and_every_panel_moves(run):
         and change[28:196, 600:772].any()
         and change[258:418, 600:].any()
     )
-    assert {path.name for path in (run / "watch").iterdir()} == {"game.mp4", "filters.png", "responses.png", "most_novel.png"}
+    assert {path.name for path in (run / "watch").iterdir()} == {
+        "game.mp4",
+        "steps.csv",
+        "filters.png",
+        "responses.png",
+        "most_novel.png",
+        "places.png",
+    }
 
 
 def test_the_player_shows_the_agents_own_values_and_a_whole_game(run):
@@ -52,7 +60,13 @@ def test_the_player_shows_the_agents_own_values_and_a_whole_game(run):
     np.testing.assert_allclose(player.values(moment), player.model.q_net(th.tensor(moment.stack[None]))[0].detach(), rtol=1e-5)
     assert np.array_equal(moment.transition.observations[0, 0], moment.stack[-1])
     error = player.bonus.errors(moment.transition)[0]
-    assert moment.bonus == pytest.approx(0.1 * min((error - floor) / normaliser, 10), rel=1e-2) and moment.bonus > 0
+    assert (
+        moment.bonus
+        == pytest.approx(
+            player.bonus.formula.beta * player.bonus.formula.room * min((error - floor) / normaliser, 10), rel=1e-2
+        )
+        and moment.bonus > 0
+    )
     quick = list(Player(run, with_bonus=False).play())
     assert [moment.action for moment in quick] == [moment.action for moment in moments] and quick[50].bonus is None
 
@@ -94,3 +108,24 @@ def test_wrong_paths_get_one_line(run, tmp_path, capsys):
         assert cli.main(["watch", *map(str, words)]) == 2
         error = capsys.readouterr().err
         assert message in error and error.count("\n") == 1
+
+
+def test_on_atari_the_places_are_the_players_and_not_the_traffics(tmp_path):
+    player = Player(zoo_train(tmp_path, preset="dqn_nature", env="FreewayNoFrameskip-v4", steps=4))
+    list(itertools.islice(player.play(note_places=True), 40))
+    columns = np.flatnonzero(player.scene._visits.any(0))
+    assert 40 < columns.min() < columns.max() < 56  # the left chicken
+
+
+def test_a_v5_game_with_a_uuid_can_be_watched(tmp_path):
+    zoo_train(tmp_path, "--uuid", preset="dqn_nature", env="ALE/Surround-v5", steps=4)
+    assert cli.main(["watch", str(tmp_path), "--steps", "3"]) == 0 and len(frames_of(tmp_path / "watch" / "game.mp4")) == 3
+
+
+def test_on_minigrid_each_steps_bonus_is_explained(tmp_path):
+    run = zoo_train(
+        tmp_path, preset="ppo_minigrid", env="MiniGrid-DoorKey-5x5-v0", steps=64, hyperparams=["n_steps:4", "batch_size:64"]
+    )
+    assert cli.main(["watch", str(run), "--steps", "40"]) == 0
+    steps = pd.read_csv(run / "watch" / "steps.csv")
+    assert set(steps["episodic"]) == {0, 1} and ((steps["bonus"] > 0) == (steps["episodic"] == 1)).all()

@@ -29,7 +29,7 @@ def record(run):
     return json.loads((run / "sb3_novelty.json").read_text())
 
 
-@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("preset", [name for name in PRESETS if "minigrid" not in name])
 def test_each_preset_trains_and_its_module_is_the_same_yaml(tmp_path, preset):
     text = (ROOT / "hyperparams" / f"{preset}.yml").read_text()
     assert importlib.import_module(f"sb3_novelty.hyperparams.{preset}").hyperparams == yaml.safe_load(text)
@@ -76,9 +76,9 @@ def test_epsilon_follows_the_zoos_settings_and_the_million_step_line(tmp_path):
     assert record(run)["epsilon"] == expected
 
 
-def test_an_id_that_skips_frames_names_the_one_to_use(tmp_path):
-    with pytest.raises(ValueError, match=f"Use {GAME}"):
-        zoo_train(tmp_path, env="ALE/Seaquest-v5")
+def test_an_id_that_skips_frames_at_random_names_the_ones_to_use(tmp_path):
+    with pytest.raises(ValueError, match=f"{GAME} or ALE/Seaquest-v5"):
+        zoo_train(tmp_path, env="Seaquest-v4")
 
 
 def test_evaluation_enjoy_and_record_video_play_whole_sticky_games_at_epsilon_5_percent(tmp_path, capsys, monkeypatch):
@@ -114,7 +114,7 @@ def test_the_wrapper_takes_every_game_with_a_no_frameskip_id():
     for game in games:
         env = NatureAtariWrapper(gym.make(game))
         assert env.reset()[0].shape == env.step(0)[0].shape == (84, 84, 1)
-    assert NatureAtariWrapper(gym.make("ALE/Surround-v5", frameskip=1)).reset()[0].shape == (84, 84, 1)
+    assert NatureAtariWrapper(gym.make("ALE/Surround-v5")).reset()[0].shape == (84, 84, 1)
 
 
 def test_importing_the_package_does_not_load_the_zoo():

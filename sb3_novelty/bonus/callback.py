@@ -4,6 +4,8 @@ import dataclasses
 from pathlib import Path
 
 import numpy as np
+from stable_baselines3 import HerReplayBuffer
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback, EvalCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv, VecMonitor, VecNormalize
@@ -11,9 +13,9 @@ from stable_baselines3.common.vec_env import VecEnv, VecMonitor, VecNormalize
 from sb3_novelty.bonus.engine import Bonus
 from sb3_novelty.bonus.experience import ReplayReader, Ring
 from sb3_novelty.bonus.log import CSV_NAME, Window, append_row
-from sb3_novelty.bonus.task import Transitions
+from sb3_novelty.bonus.task import Step
 from sb3_novelty.bonus.wrapper import VecNoveltyBonus
-from sb3_novelty.common.hooks import running_callbacks, vec_layers
+from sb3_novelty.common.hooks import introduce_buffer, running_callbacks, vec_layers
 from sb3_novelty.common.run_folder import find_run_folder, write_record
 from sb3_novelty.common.saved_state import LiveState, attach, attached
 from sb3_novelty.common.settings import Count, checked
@@ -36,6 +38,8 @@ class NoveltyCallback(BaseCallback):
         self.log_every = log_every
 
     def _on_training_start(self) -> None:
+        _require_room_for_bonus(self.model)
+        introduce_buffer(self.model)
         layers = vec_layers(self.training_env)
         wrapper = self._find_wrapper(layers)
         saved = attached(self.model).get("bonus")
@@ -96,9 +100,11 @@ class NoveltyCallback(BaseCallback):
         if folder is None:
             return
         bonus = self.bonus
+        options = {**dataclasses.asdict(bonus.options), "beta": bonus.formula.beta, **bonus.spec.episodic_settings}
         settings = {
             "method": bonus.spec.method_name,
-            **dataclasses.asdict(bonus.options),
+            "episodic": bonus.spec.episodic,
+            **{f"wrapper's {name}" if name in bonus.method_settings else name: value for name, value in options.items()},
             **bonus.method_settings,
             **bonus.method.chosen_settings(),
             "precision": bonus.task.precision,
@@ -112,12 +118,12 @@ class NoveltyCallback(BaseCallback):
             # As SB3's own logs do when a new run uses an old folder.
             (folder / CSV_NAME).unlink(missing_ok=True)
 
-    def _intrinsic_rewards(self, batch: Transitions, game_rewards: np.ndarray) -> np.ndarray | None:
+    def _intrinsic_rewards(self, step: Step) -> np.ndarray | None:
         if self.model.start_time != self._start_time:
             return None  # an exception ended our learn(), and this is a later one
-        bonuses = self.bonus.intrinsic_rewards(batch, game_rewards)
+        bonuses = self.bonus.intrinsic_rewards(step)
         if self.bonus.clock.fits:
-            self._window.add(batch, game_rewards, bonuses)
+            self._window.add(step.transitions, step.rewards, bonuses)
         return bonuses
 
     def _on_rollout_start(self) -> None:
@@ -153,3 +159,16 @@ class NoveltyCallback(BaseCallback):
             self.logger.record(f"novelty/{name}", value)
         if self._csv is not None:
             append_row(self._csv, self.model.num_timesteps, figures)
+
+
+def _require_room_for_bonus(model: BaseAlgorithm) -> None:
+    if isinstance(getattr(model, "replay_buffer", None), HerReplayBuffer):
+        raise ValueError(
+            "HerReplayBuffer computes the reward of each relabelled sample anew, so it would drop the bonus. "
+            "Use the usual replay buffer, or leave the bonus out."
+        )
+    if not hasattr(model, "collect_rollouts"):
+        raise ValueError(
+            f"{type(model).__name__} learns from the monitor's scores, which hold no bonus. "
+            "Use an algorithm that learns from each step's reward, such as PPO, or leave the bonus out."
+        )

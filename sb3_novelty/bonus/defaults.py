@@ -4,11 +4,13 @@ from dataclasses import dataclass
 
 # From about this many values, an observation is more like an Atari frame than like a robot's sensors.
 LARGE_FROM = 2000
+PLAIN_BETA = 0.1
 
 
 @dataclass(frozen=True)
 class Defaults:
     """
+    :param beta: With ``scale="excess"``. With any other scale, it is ``PLAIN_BETA``.
     :param update_every: Steps for each update, beside an on-policy algorithm.
     :param update_every_off_policy: Such algorithms spend more on each step, and keep a stale bonus in replay.
     :param settle_steps: The warm-up that is long enough to need no second fit.
@@ -24,6 +26,7 @@ class Defaults:
     """
 
     observations: str
+    beta: float
     update_every: int
     update_every_off_policy: int
     settle_steps: int
@@ -39,6 +42,7 @@ class Defaults:
 
 SMALL = Defaults(
     "small",
+    beta=0.1,
     update_every=16,
     update_every_off_policy=4,
     settle_steps=2_000,
@@ -53,6 +57,7 @@ SMALL = Defaults(
 )
 LARGE = Defaults(
     "large",
+    beta=0.1,
     update_every=32,
     update_every_off_policy=32,
     settle_steps=10_000,

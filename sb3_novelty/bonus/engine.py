@@ -10,12 +10,14 @@ from typing import Any
 import numpy as np
 import torch as th
 
+from sb3_novelty.bonus.attributes import Attributes
+from sb3_novelty.bonus.episodic import EPISODIC_TERMS
 from sb3_novelty.bonus.experience import ReplayReader, Ring
 from sb3_novelty.bonus.formula import Formula, Shuffler
 from sb3_novelty.bonus.methods.base import BATCH_SIZE
 from sb3_novelty.bonus.migration import FORMAT_VERSION, upgraded
 from sb3_novelty.bonus.spec import BonusSpec
-from sb3_novelty.bonus.task import Task, Transitions, fit_size
+from sb3_novelty.bonus.task import Step, Task, Transitions, fit_size
 
 _CALIBRATION_BATCHES = 16
 
@@ -45,23 +47,25 @@ class Bonus:
         options, defaults = spec.options, task.defaults
         self.options = dataclasses.replace(
             options,
-            scale=options.scale or "excess",
+            scale=options.scale or ("quantile" if spec.episodic else "excess"),
             update_every=options.update_every or (defaults.update_every_off_policy if off_policy else defaults.update_every),
             settle_steps=defaults.settle_steps if options.settle_steps is None else options.settle_steps,
         )
         self.is_fitting = False
         global_key = np.random.get_state(legacy=False)["state"]["key"]
         self._rng = np.random.default_rng(global_key if seed is None else seed)
-        self.formula = Formula(self.options)
+        self.formula = Formula(self.options, defaults)
         self.shuffler = Shuffler(self._rng, n_envs)
         self.clock = Clock()
         self.losses: dict[str, float] = {}
+        self.episodic = EPISODIC_TERMS[spec.episodic](**spec.episodic_settings) if spec.episodic else None
         self._build_method(spec.method_settings)
 
     def _build_method(self, settings: dict[str, Any]) -> None:
         self.method_settings = settings
         with self.own_randomness():
             self.method = self.spec.method_class(self.task, **settings).to(self.task.device).eval()
+        self._attributes = Attributes(self.method)
 
     @contextmanager
     def own_randomness(self, seed: int | None = None) -> Iterator[None]:
@@ -83,15 +87,39 @@ class Bonus:
             finally:
                 np.random.set_state(agent_state)
 
-    def intrinsic_rewards(self, batch: Transitions, game_rewards: np.ndarray) -> np.ndarray:
+    def intrinsic_rewards(self, step: Step) -> np.ndarray:
         """The bonuses for one step of every env: 0 until the method has been fitted."""
-        self.experience.add(batch)
-        self.formula.note_rewards(game_rewards)
-        self.clock.steps += len(batch.actions)
-        if not self.clock.fits:
-            return np.zeros(len(batch.actions))
-        bonuses = self.formula(self.errors(batch))
-        return self.shuffler(bonuses) if self.options.shuffle else bonuses
+        self._remember(step)
+        self.formula.note_rewards(step.rewards)
+        self.clock.steps += len(step.rewards)
+        errors, bonuses = np.multiply(*self.errors_and_factors(step)), np.zeros(len(step.rewards))
+        if self.clock.fits and step.complete.any():
+            scaled = self.formula(errors[step.complete])
+            bonuses[step.complete] = self.shuffler(scaled) if self.options.shuffle else scaled
+        return bonuses
+
+    @th.no_grad()
+    def errors_and_factors(self, step: Step) -> tuple[np.ndarray, np.ndarray]:
+        """The method's errors, and the episodic factors on them. Call this once for each real step, in order."""
+        count = len(step.rewards)
+        errors = self.errors(step.transitions) if self.clock.fits else np.zeros(count)
+        own = self.method.observe(step)
+        factors = np.ones(count) if own is None else self._checked(own, count, "observe")
+        if self.episodic is not None and (self.clock.fits or not self.episodic.uses_features):
+            factors = factors * self._checked(self.episodic.factors(step, self.method.features), count, "features")
+        return errors, factors
+
+    def _remember(self, step: Step) -> None:
+        if step.complete.all():
+            self.experience.add(step.transitions)
+            return
+        if not isinstance(replay := self.experience, Ring):
+            # The algorithm is about to store a transition that spans a reset, and nothing in its buffer will say so.
+            self.experience = Ring(self.task)
+            with self.own_randomness():
+                while len(self.experience) < min(len(replay), self.experience.capacity):
+                    self.experience.add(replay.sample(BATCH_SIZE))
+        self.experience.add(Transitions(*(column[step.complete] for column in step.transitions)))
 
     def train(self, warm_up: int) -> None:
         """Do the fit or the updates that are due. The first fit waits for ``warm_up`` transitions."""
@@ -134,6 +162,8 @@ class Bonus:
             self._update(math.ceil(fit_size(self.experience) / update_every))
             known = [self.errors(self.experience.sample(BATCH_SIZE)) for _ in range(_CALIBRATION_BATCHES)]
         self.formula.restart_normaliser(np.concatenate(known))
+        if self.episodic is not None and self.episodic.uses_features:
+            self.episodic.memories.clear()
         clock = self.clock
         self.clock = dataclasses.replace(
             clock, fitted_at=clock.steps, updated_at=clock.steps, fitted_on=len(self.experience), fits=clock.fits + 1
@@ -154,14 +184,16 @@ class Bonus:
 
     def errors(self, batch: Transitions) -> np.ndarray:
         with th.no_grad():
-            errors = np.asarray(self.method.errors(batch))
-        if errors.shape != (len(batch.actions),):
-            raise ValueError(
-                f"{type(self.method).__name__}.errors must give one number a transition, not shape {errors.shape}."
-            )
-        if not all(0 <= error < math.inf for error in errors.tolist()):
-            raise self._diverged(f"errors are not all finite and at least 0: {errors}")
-        return errors
+            return self._checked(self.method.errors(batch), len(batch.actions), "errors")
+
+    def _checked(self, values: Any, count: int, source: str) -> np.ndarray:
+        values = np.asarray(values)
+        if values.shape != (count,):
+            owner = type(self.method).__name__
+            raise ValueError(f"{owner}.{source} must give one number a transition, not shape {values.shape}.")
+        if not all(0 <= value < math.inf for value in values.tolist()):
+            raise self._diverged(f"values from {source} are not all finite and at least 0: {values}")
+        return values
 
     def _diverged(self, symptom: str) -> FloatingPointError:
         return FloatingPointError(
@@ -173,6 +205,7 @@ class Bonus:
         """What a saved state is only good for."""
         return {
             "method": self.spec.method_name,
+            "episodic term": self.spec.episodic,
             "scale": self.options.scale,
             "observation shape": self.task.observation_shape,
             "action size": self.task.action_size,
@@ -188,6 +221,9 @@ class Bonus:
             "rng": self._rng.bit_generator.state,
             "losses": self.losses,
             "method": self.method.get_state() if self.clock.fits else None,
+            "attributes": self._attributes.get_state(),
+            "episodic": self.episodic and self.episodic.get_state(),
+            "from_ring": isinstance(self.experience, Ring),
         }
 
     def set_state(self, state: dict[str, Any]) -> None:
@@ -211,6 +247,11 @@ class Bonus:
                 raise ValueError(
                     f"The saved bonus has another architecture or networks of other sizes than this one. {cure}"
                 ) from error
+        self._attributes.set_state(state["attributes"])
+        if self.episodic is not None:
+            self.episodic.set_state(state["episodic"])
+        if state["from_ring"] and not isinstance(self.experience, Ring):
+            self.experience = Ring(self.task)
         self.clock = Clock(**state["clock"])
         self.formula.set_state(state["formula"])
         self.shuffler.pool = state["shuffle_pool"].copy()

@@ -1,10 +1,11 @@
-"""From a method's errors to the bonus: ``beta * room * (min(scaled error, 10) / (t * C)) ** power``."""
+"""From a method's errors to the bonus: ``beta * room * (scaled error / (t * C)) ** power``."""
 
 import math
 from typing import Any
 
 import numpy as np
 
+from sb3_novelty.bonus.defaults import PLAIN_BETA, SMALL, Defaults
 from sb3_novelty.bonus.options import BonusOptions
 
 NORMALISER_QUANTILE = 0.99
@@ -22,15 +23,25 @@ _SHUFFLE_POOL = 1024
 class Formula:
     """Holds the running figures of the scale, and the clock of the decay."""
 
-    def __init__(self, options: BonusOptions) -> None:
-        self.options = options
+    def __init__(self, options: BonusOptions, defaults: Defaults = SMALL) -> None:
+        self.options, self._defaults = options, defaults
+        self.moments = [0, 0.0, 0.0]  # for "std": the errors' count, mean and sum of squared deviations
         self.normaliser = self.floor = self.reward_rate = 0.0
         self.steps = 0
+
+    @property
+    def beta(self) -> float:
+        usual = self._defaults.beta if self.options.scale == "excess" else PLAIN_BETA
+        return usual if self.options.beta is None else self.options.beta
 
     def restart_normaliser(self, known_errors: np.ndarray) -> None:
         """Errors are in new units after a fit. ``known_errors`` are those of stored transitions."""
         scale = self.options.scale
-        self.normaliser = 0.0 if scale == "max" else float(np.quantile(known_errors, NORMALISER_QUANTILE))
+        self.moments = [0, 0.0, 0.0]
+        if scale == "std":
+            self._follow_deviation(known_errors)
+        else:
+            self.normaliser = 0.0 if scale in ("max", "none") else float(np.quantile(known_errors, NORMALISER_QUANTILE))
         self.floor = float(np.quantile(known_errors, FLOOR_QUANTILE)) if scale == "excess" else 0.0
 
     def note_rewards(self, rewards: np.ndarray) -> None:
@@ -41,7 +52,11 @@ class Formula:
     def __call__(self, errors: np.ndarray) -> np.ndarray:
         """The bonuses for one step of every env. The order of the envs does not matter."""
         errors = errors.astype(np.float64)
-        if self.options.scale == "max" or self.normaliser == 0:
+        if self.options.scale == "none":
+            self.normaliser = 1.0
+        elif self.options.scale == "std":
+            self._follow_deviation(errors)
+        elif self.options.scale == "max" or self.normaliser == 0:
             self.normaliser = max(self.normaliser, float(errors.max()))
         else:
             self.normaliser = _nudged(self.normaliser, errors, NORMALISER_QUANTILE)
@@ -52,23 +67,35 @@ class Formula:
         self.steps += len(errors)
         return bonuses
 
+    def _follow_deviation(self, errors: np.ndarray) -> None:
+        count, mean, squares = self.moments
+        for error in sorted(errors.tolist()):
+            count, change = count + 1, error - mean
+            mean += change / count
+            squares += change * (error - mean)
+        self.moments, self.normaliser = [count, mean, squares], math.sqrt(squares / count)
+
     @property
     def room(self) -> float:
         """The share of its full size that the task's own reward leaves to the bonus."""
-        if self.options.scale != "excess" or not self.options.beta:
+        if self.options.scale != "excess" or not self.beta:
             return 1.0
-        return (1 + self.reward_rate / (GIVING_WAY * self.options.beta)) ** -2
+        return (1 + self.reward_rate / (GIVING_WAY * self.beta)) ** -2
 
     def bonuses(self, errors: np.ndarray) -> np.ndarray:
         """At the present scale and time, moving neither."""
         options = self.options
-        novelty = np.minimum(np.maximum(errors - self.floor, 0), CAP * self.normaliser) / (self.normaliser or 1.0)
+        novelty = np.maximum(errors - self.floor, 0)
+        if options.scale not in ("std", "none"):
+            novelty = np.minimum(novelty, CAP * self.normaliser)
+        novelty = novelty / (self.normaliser or 1.0)
         if options.decay_period is not None:
             novelty /= (1 + self.steps // options.decay_period) * options.decay_constant
-        return options.beta * self.room * novelty**options.power
+        return self.beta * self.room * novelty**options.power
 
     def get_state(self) -> dict[str, Any]:
-        return {**{name: float(getattr(self, name)) for name in ("normaliser", "floor", "reward_rate")}, "steps": self.steps}
+        figures = {name: float(getattr(self, name)) for name in ("normaliser", "floor", "reward_rate")}
+        return {**figures, "moments": self.moments, "steps": self.steps}
 
     def set_state(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

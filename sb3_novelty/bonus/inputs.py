@@ -7,7 +7,7 @@ from torch import nn
 from sb3_novelty.bonus.mlp import Mlp
 from sb3_novelty.bonus.task import Experience, Task
 
-_SAMPLE_BATCHES = 16
+_SAMPLE_BATCHES, _MAX_SAMPLE_VALUES = 16, 2**26
 _CLIP = 10.0
 
 
@@ -15,25 +15,31 @@ class Standardiser(nn.Module):
     """Subtracts the mean observation and divides by the spread, giving flat float32 tensors.
 
     Atari frames are nearly all background: on raw pixels, an autoencoder learns the mean frame and nothing else.
+
+    :param each_pixel: Give each pixel a spread of its own, as each value of a vector has.
     """
 
     mean: th.Tensor
     spread: th.Tensor
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Task, each_pixel: bool = False) -> None:
         super().__init__()
+        self.each_pixel = each_pixel
         self.is_image = task.is_image
         self.register_buffer("mean", th.zeros(task.observation_size))
         self.register_buffer("spread", th.ones(task.observation_size))
 
     def fit(self, experience: Experience) -> np.ndarray:
         """Measure a sample of observations, and return it flattened."""
-        sample = np.concatenate([experience.sample(128).next_observations for _ in range(_SAMPLE_BATCHES)])
+        batches = min(_SAMPLE_BATCHES, _MAX_SAMPLE_VALUES // (128 * len(self.mean)))
+        sample = np.concatenate([experience.sample(128).next_observations for _ in range(batches)])
         sample = sample.reshape(len(sample), -1)
         spreads = th.as_tensor(sample).float().std(0)
         varying = th.as_tensor(np.ptp(sample, axis=0) > 0)
         if not varying.any():
             self.spread.fill_(1)
+        elif self.is_image and self.each_pixel:
+            self.spread.copy_(spreads.clamp(min=1))  # one shade of grey
         elif self.is_image:
             # Pixels share their units, and one that seldom changes should not count for more.
             self.spread.fill_(spreads.square().mean().sqrt())

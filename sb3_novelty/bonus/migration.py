@@ -3,6 +3,8 @@
 import re
 from typing import Any
 
+import numpy as np
+
 from sb3_novelty.common.saved_state import require_readable
 
 FORMAT_VERSION = 2
@@ -17,8 +19,18 @@ def upgraded(state: dict[str, Any]) -> dict[str, Any]:
     method = state["method"]
     if method is not None and state["identity"]["method"] in _FORWARD_MODEL_METHODS:
         method = {**method, "networks": {_inside_encoder(name): array for name, array in method["networks"].items()}}
-    formula = {**state["formula"], "floor": 0.0, "reward_rate": 0.0}
-    return {**state, "format_version": FORMAT_VERSION, "method": method, "formula": formula}
+    if method is not None and state["identity"]["method"] == "rnd":
+        # Its inputs were not clipped.
+        method = {**method, "networks": {**method["networks"], "clip": np.array(np.inf, np.float32)}}
+    return {
+        **state,
+        "format_version": FORMAT_VERSION,
+        "identity": {**state["identity"], "episodic term": None},
+        "method": method,
+        "attributes": {},
+        "episodic": None,
+        "from_ring": False,
+    }
 
 
 def _inside_encoder(name: str) -> str:

@@ -10,10 +10,11 @@ from sb3_novelty.common.settings import Count, CountFromZero, NonNegative, Posit
 @dataclass(frozen=True)
 class BonusOptions:
     """
-    :param beta: The bonus for a scaled error of 1, before any decay. No bonus is over 10 times that.
+    :param beta: The bonus for a scaled error of 1, before any decay. ``None``: chosen from the observations.
     :param scale: ``"quantile"`` divides errors by their running 99th percentile, and ``"max"`` by the largest so far, as
         the report does. ``"excess"`` is ``"quantile"`` for only the part above the usual errors, and gives way to the
-        task's own reward. ``None``: ``"excess"``, or a loaded bonus's own.
+        task's own reward. ``"std"`` divides by their standard deviation so far, and ``"none"`` leaves them as they are.
+        ``None``: a loaded bonus's own; or else ``"quantile"`` with an episodic term, and ``"excess"`` without.
     :param decay_period: Divide by t * C, where t counts periods of this many steps from 1. ``None``: no decay.
     :param decay_constant: That C.
     :param power: The exponent of the scaled error.
@@ -26,8 +27,8 @@ class BonusOptions:
     :param precision: The number format in which the autoencoder is trained.
     """
 
-    beta: NonNegative = 0.1
-    scale: Literal["excess", "quantile", "max"] | None = None
+    beta: NonNegative | None = None
+    scale: Literal["excess", "quantile", "max", "std", "none"] | None = None
     decay_period: Count | None = None
     decay_constant: Positive = 0.9
     power: Positive = 1.0

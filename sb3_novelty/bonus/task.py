@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch as th
@@ -23,6 +23,26 @@ class Transitions(NamedTuple):
     observations: np.ndarray
     actions: np.ndarray
     next_observations: np.ndarray
+
+
+class Step(NamedTuple):
+    """One real step of every env. Row i of each field is env i's.
+
+    An episode is a whole game here: a lost life, which ends the learner's episode on Atari, neither ends nor starts one.
+
+    :param rewards: The env's own.
+    :param starts: Whether this is the first step of an episode. An episode that a reset cuts short has no last step.
+    :param ends: Whether it is the last.
+    :param complete: False where the env has ended an episode without giving its last observation. The next observation
+        then repeats the current one, and the row gets no bonus.
+    """
+
+    transitions: Transitions
+    rewards: np.ndarray
+    starts: np.ndarray
+    ends: np.ndarray
+    infos: list[dict[str, Any]]
+    complete: np.ndarray
 
 
 class Experience(Protocol):

@@ -48,7 +48,7 @@ class ObservationView:
         ):
             self._layers.append(env)
             env = env.venv
-        self._space = space = env.observation_space
+        self.space = space = env.observation_space
         parts = list(space.spaces.values()) if isinstance(space, spaces.Dict) else [space]
         shapes = [_shape_seen(part) for part in parts]
         self.shape = (sum(map(math.prod, shapes)),) if isinstance(space, spaces.Dict) else shapes[0]
@@ -65,9 +65,9 @@ class ObservationView:
 
     def __call__(self, obs: Any) -> np.ndarray:
         obs = undo(self._layers, obs)
-        if not isinstance(self._space, spaces.Dict):
+        if not isinstance(self.space, spaces.Dict):
             return _convert(obs, *self._parts[0])
-        parts = [_convert(obs[key], *part) for key, part in zip(self._space.spaces, self._parts, strict=True)]
+        parts = [_convert(obs[key], *part) for key, part in zip(self.space.spaces, self._parts, strict=True)]
         return np.concatenate([part.reshape(len(part), -1) for part in parts], axis=1, dtype=np.float32)
 
 

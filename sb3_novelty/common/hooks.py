@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback, CallbackList, EventCallback
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 
@@ -20,6 +21,12 @@ def running_callbacks(callback: BaseCallback) -> list[BaseCallback]:
             yield from flatten(item.callback)
 
     return list(flatten(callback.locals["callback"]))
+
+
+def introduce_buffer(model: BaseAlgorithm) -> None:
+    """SB3 tells a buffer class other than its own neither the discount nor the length of the returns."""
+    if (serve := getattr(getattr(model, "replay_buffer", None), "serve", None)) is not None:
+        serve(model)
 
 
 def vec_layers(env: VecEnv) -> list[VecEnv]:

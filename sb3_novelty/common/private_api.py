@@ -66,6 +66,11 @@ def remove_override(model: BaseAlgorithm, name: str, before: Callable[..., Any])
         del vars(model)["_excluded_save_params"]
 
 
+def rollout_method(model: BaseAlgorithm) -> str:
+    """The name of the method that ``learn`` calls to step the envs. sb3-contrib's ARS has one of its own."""
+    return "collect_rollouts" if hasattr(model, "collect_rollouts") else "_do_one_update"
+
+
 def last_observation(model: BaseAlgorithm) -> Any:
     """The one that the agent acts on next. It is replaced when a step has been stored."""
     return model._last_obs

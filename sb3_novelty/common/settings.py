@@ -79,6 +79,10 @@ def convert(label: str, value: Any, kind: Any) -> Any:
     """
     origin, parts = typing.get_origin(kind), typing.get_args(kind)
     if origin in (typing.Union, types.UnionType) and parts[1:] == (type(None),):
+        if "none" in typing.get_args(parts[0]) and isinstance(value, str):
+            if value == "None":
+                raise ValueError(f"{label} is the text 'None'. Write none for that choice, or null for the default.")
+            return convert(label, value, parts[0])
         # YAML's word for nothing is null; it reads Python's None as text.
         is_none = value is None or (isinstance(value, str) and value.lower() == "none")
         return None if is_none else convert(label, value, parts[0])

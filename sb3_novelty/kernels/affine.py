@@ -1,12 +1,13 @@
 """A dense layer on a few samples, where the time goes into reading the weights and a zero input skips a row of them."""
 
 import numpy as np
-from numba import njit
+
+from sb3_novelty.kernels.compiling import kernel
 
 _BAND = 168
 
 
-@njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def affine(inputs: np.ndarray, weight: np.ndarray, start: np.ndarray, relu: bool) -> np.ndarray:
     """``start + inputs @ weight``, where ``start`` has one row, or one for each sample.
 
@@ -24,7 +25,7 @@ def affine(inputs: np.ndarray, weight: np.ndarray, start: np.ndarray, relu: bool
     return out
 
 
-@njit(cache=True, fastmath={"contract"})
+@kernel(fastmath={"contract"})
 def _add_rows(
     inputs: np.ndarray, weight: np.ndarray, relu: bool, rows: np.ndarray, scales: np.ndarray, out: np.ndarray
 ) -> None:

@@ -1,10 +1,11 @@
 """The patches of a few images that differ from their background, which most do not."""
 
 import numpy as np
-from numba import njit
+
+from sb3_novelty.kernels.compiling import kernel
 
 
-@njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
+@kernel(nogil=True, fastmath={"reassoc", "contract"})
 def foreground_patches(images: np.ndarray, background: np.ndarray, side: int, faint: float) -> tuple[np.ndarray, np.ndarray]:
     """Cut images minus their background into squares, and divide each by ``hypot(its root mean square, faint)``.
 

@@ -5,8 +5,8 @@ sequences, each of which gives some literal bytes and then a match, which repeat
 """
 
 import numpy as np
-from numba import njit
 
+from sb3_novelty.kernels.compiling import kernel
 from sb3_novelty.kernels.simd import copy_bytes
 
 # Bytes are copied this many at a time, which may overrun the end of a sequence.
@@ -15,7 +15,7 @@ _PIECE = (0,) * PADDING
 _SHORTEST_MATCH = 4
 
 
-@njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def decode(blocks: np.ndarray, spans: np.ndarray, dictionaries: np.ndarray, sources: np.ndarray, out: np.ndarray) -> bool:
     """Fill each row of ``out``, and return whether every block was sound.
 
@@ -39,13 +39,13 @@ def decode(blocks: np.ndarray, spans: np.ndarray, dictionaries: np.ndarray, sour
     return True
 
 
-@njit(cache=True)
+@kernel()
 def _copy_row(source: np.ndarray, target: np.ndarray, size: int) -> None:
     for i in range(size):
         target[i] = source[i]
 
 
-@njit(cache=True)
+@kernel()
 def _decode_block(blocks: np.ndarray, at: int, end: int, window: np.ndarray, written: int) -> int:
     """Write on from ``window[written]``. Return where the output ends, or -1 if the block points out of bounds."""
     limit = len(window) - PADDING
@@ -75,7 +75,7 @@ def _decode_block(blocks: np.ndarray, at: int, end: int, window: np.ndarray, wri
     return -1
 
 
-@njit(cache=True, inline="always")
+@kernel(inline="always")
 def _length(blocks: np.ndarray, at: int, end: int, length: int) -> tuple[int, int]:
     """A length of 15 goes on in the following bytes, up to the first that is not 255."""
     more = length == 15

@@ -8,10 +8,12 @@ to the order of the sums. Nothing is kept between calls, so nothing can go stale
 is one compiled call without the GIL, so that another thread can run Python meanwhile.
 """
 
+import contextlib
+
 import numpy as np
-from numba import njit
 
 from sb3_novelty.kernels import linear, sparse_conv
+from sb3_novelty.kernels.compiling import announcing, kernel
 from sb3_novelty.kernels.patches import BLOCK, STACK, distinct_blocks, distinct_windows
 from sb3_novelty.kernels.simd import REGISTER, aligned
 
@@ -37,7 +39,8 @@ _BY_TAP_TRANSPOSED = tuple(order.reshape(-1, 64, 64).transpose(0, 2, 1).copy() f
 
 def forward(stacks: np.ndarray, parameters: tuple[np.ndarray, ...]) -> tuple[np.ndarray, tuple]:
     """The Q-values of uint8 stacks of shape (batch, 4, 84, 84), and the activations that :func:`backward` needs."""
-    return _forward(np.require(stacks, requirements=["C", "W"]), parameters, _BY_TAP, REGISTER)
+    with contextlib.nullcontext() if _forward.signatures else announcing("the Q-network"):
+        return _forward(np.require(stacks, requirements=["C", "W"]), parameters, _BY_TAP, REGISTER)
 
 
 def backward(activations: tuple, values_grad: np.ndarray, parameters: tuple[np.ndarray, ...]) -> tuple[list, tuple]:
@@ -51,7 +54,7 @@ def wide_gradient(factors: tuple, out: np.ndarray) -> None:
     linear.sparse_product(*factors, out)
 
 
-@njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _forward(stacks: np.ndarray, parameters: tuple, by_tap: tuple, register: tuple) -> tuple[np.ndarray, tuple]:
     conv1, bias1, conv2, bias2, conv3, bias3, wide, bias4, last, bias5 = parameters
     blocks, grid = distinct_blocks(stacks)
@@ -84,7 +87,7 @@ def _forward(stacks: np.ndarray, parameters: tuple, by_tap: tuple, register: tup
     return linear.forward(hidden, last, bias5, register), (first, second, third, outputs, rows, features, hidden)
 
 
-@njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _backward(
     activations: tuple, values_grad: np.ndarray, parameters: tuple, by_tap: tuple, transposed: tuple
 ) -> tuple[tuple, tuple]:
@@ -121,7 +124,7 @@ def _backward(
     ), (_transposed(hidden_grad), features)
 
 
-@njit(cache=True)
+@kernel()
 def _gather(weight: np.ndarray, order: np.ndarray) -> np.ndarray:
     source, places, out = weight.reshape(weight.size), order.reshape(order.size), aligned(np.int64(1), order.size)
     for i in range(len(places)):
@@ -129,7 +132,7 @@ def _gather(weight: np.ndarray, order: np.ndarray) -> np.ndarray:
     return out.reshape(order.shape)
 
 
-@njit(cache=True)
+@kernel()
 def _scatter(grad: np.ndarray, order: np.ndarray, weight: np.ndarray) -> np.ndarray:
     source, places, out = grad.reshape(grad.size), order.reshape(order.size), np.empty(weight.size, np.float32)
     for i in range(len(places)):
@@ -137,7 +140,7 @@ def _scatter(grad: np.ndarray, order: np.ndarray, weight: np.ndarray) -> np.ndar
     return out.reshape(weight.shape)
 
 
-@njit(cache=True)
+@kernel()
 def _transposed(matrix: np.ndarray) -> np.ndarray:
     out = aligned(matrix.shape[1], len(matrix))
     for row in range(len(matrix)):
@@ -146,7 +149,7 @@ def _transposed(matrix: np.ndarray) -> np.ndarray:
     return out
 
 
-@njit(cache=True)
+@kernel()
 def _sum_rows(matrix: np.ndarray) -> np.ndarray:
     total = np.zeros(matrix.shape[1], np.float32)
     for row in range(len(matrix)):

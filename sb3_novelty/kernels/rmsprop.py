@@ -3,8 +3,9 @@
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numba.extending import register_jitable
+
+from sb3_novelty.kernels.compiling import kernel
 
 # The averages of a dead unit decay into subnormal numbers, which many CPUs handle a hundred times slower.
 _NEGLIGIBLE = np.float32(1e-18)
@@ -20,7 +21,7 @@ def stepped(weight: Any, grad: Any, mean: Any, square: Any, lr: Any, keep: Any, 
     return weight - lr * grad / (abs(square - mean * mean) + eps) ** _HALF, mean, square
 
 
-@njit(cache=True, nogil=True, error_model="numpy", fastmath={"nsz", "ninf", "afn"})
+@kernel(nogil=True, error_model="numpy", fastmath={"nsz", "ninf", "afn"})
 def step_in_one_pass(
     weight: np.ndarray, grad: np.ndarray, mean: np.ndarray, square: np.ndarray, lr: float, keep: float, take: float, eps: float
 ) -> None:

@@ -1,10 +1,11 @@
 """Work on the console's screens, which hold one palette index for each pixel."""
 
 import numpy as np
-from numba import njit
+
+from sb3_novelty.kernels.compiling import kernel
 
 
-@njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def all_known(screen: np.ndarray, known: np.ndarray) -> bool:
     """Whether ``known`` is true at every index that the screen holds."""
     pixels = screen.ravel()
@@ -19,7 +20,7 @@ def all_known(screen: np.ndarray, known: np.ndarray) -> bool:
     return True
 
 
-@njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def look_up_pairs(screens: np.ndarray, table: np.ndarray, out: np.ndarray) -> None:
     """``out = table[screens[0], screens[1]]``"""
     first, second, values = screens[0].ravel(), screens[1].ravel(), out.ravel()

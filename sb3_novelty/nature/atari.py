@@ -1,5 +1,6 @@
 """The Nature paper's preprocessing."""
 
+import math
 from collections.abc import Iterator
 from copy import deepcopy
 from typing import Any
@@ -7,7 +8,6 @@ from typing import Any
 import ale_py
 import gymnasium as gym
 import numpy as np
-from ale_py.registration import rom_id_to_name
 from stable_baselines3.common import atari_wrappers
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.type_aliases import AtariResetReturn, AtariStepReturn
@@ -21,7 +21,7 @@ class NatureAtariWrapper(gym.Wrapper[np.ndarray, int, np.ndarray, int]):
 
     Unlike SB3's ``AtariWrapper``, it never presses FIRE for the agent.
 
-    :param env: A ``*NoFrameskip-v4`` game.
+    :param env: A ``*NoFrameskip-v4`` game, or an ``ALE/*-v5`` one, which keeps its own sticky actions.
     :param action_repeat_probability: Sticky actions: the chance that a frame repeats the previous frame's action.
     :param noop_max: A game starts with 1 to this many no-op frames; 0 turns them off.
     :param terminal_on_life_loss: End the learner's episode when a life is lost. The game goes on.
@@ -37,7 +37,7 @@ class NatureAtariWrapper(gym.Wrapper[np.ndarray, int, np.ndarray, int]):
         terminal_on_life_loss: bool = True,
         clip_reward: bool = True,
     ) -> None:
-        _require_every_frame(env)
+        own_skip = _own_frame_skip(env, action_repeat_probability)
         console = None
         if not is_bare_game(env):
             env = atari_wrappers.StickyActionEnv(env, action_repeat_probability) if action_repeat_probability else env
@@ -47,9 +47,9 @@ class NatureAtariWrapper(gym.Wrapper[np.ndarray, int, np.ndarray, int]):
         else:
             env = console = Console(env, action_repeat_probability)
         if noop_max > 0:
-            env = atari_wrappers.NoopResetEnv(env, noop_max)
+            env = atari_wrappers.NoopResetEnv(env, noop_max if console else math.ceil(noop_max / own_skip))
         if console is None:
-            env = atari_wrappers.WarpFrame(atari_wrappers.MaxAndSkipEnv(env, SKIP))
+            env = atari_wrappers.WarpFrame(atari_wrappers.MaxAndSkipEnv(env, SKIP) if own_skip == 1 else env)
         else:
             env = ConsoleFrames(env, console)
         if terminal_on_life_loss:
@@ -104,7 +104,8 @@ class _LivesAsEpisodes(atari_wrappers.EpisodicLifeEnv):
         return super().reset(**kwargs)
 
 
-def _require_every_frame(env: gym.Env) -> None:
+def _own_frame_skip(env: gym.Env, action_repeat_probability: float) -> int:
+    """The frames in a step of the game as it is given. Any game that the wrapper cannot take is refused."""
     if not isinstance(env.unwrapped, ale_py.AtariEnv):
         raise ValueError(f"NatureAtariWrapper needs an Atari game such as SeaquestNoFrameskip-v4, not {env.unwrapped}.")
     if env.observation_space.shape is None or env.observation_space.shape[2:] != (3,):
@@ -112,12 +113,14 @@ def _require_every_frame(env: gym.Env) -> None:
             f"NatureAtariWrapper needs the game's RGB frames, but gets {env.observation_space}. "
             "Leave obs_type alone, and use it in place of other preprocessing (make_vec_env, not make_atari_env)."
         )
-    spec = env.unwrapped.spec
-    if spec is not None and spec.kwargs.get("frameskip") != 1:
-        plain_id = f"{rom_id_to_name(spec.kwargs['game'])}NoFrameskip-v4"
-        cure = (
-            f"Use {plain_id}."
-            if plain_id in gym.registry
-            else "This game has no NoFrameskip id, so add: --env-kwargs frameskip:1 repeat_action_probability:0.0"
+    if (spec := env.unwrapped.spec) is None:
+        return 1
+    skip = spec.kwargs.get("frameskip", SKIP)
+    if skip not in (1, SKIP):
+        raise ValueError(
+            f"{spec.id} has a frame skip of {skip}, and NatureAtariWrapper takes {SKIP} frames a step. "
+            "Use an id such as SeaquestNoFrameskip-v4 or ALE/Seaquest-v5."
         )
-        raise ValueError(f"{spec.id} skips frames itself, and NatureAtariWrapper would skip them again. {cure}")
+    if skip == SKIP and action_repeat_probability and env.unwrapped.ale.getFloat("repeat_action_probability"):
+        raise ValueError(f"{spec.id} has sticky actions of its own. Leave action_repeat_probability out.")
+    return skip

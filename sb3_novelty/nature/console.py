@@ -23,6 +23,7 @@ from sb3_novelty.kernels.patches import SCREEN
 from sb3_novelty.kernels.screens import all_known, look_up_pairs
 
 SKIP = 4
+_FRAMES_TO_UNSTICK = 20
 _CONSOLE_STATE = ("_held_action", "_screens", "_palette", "_known_colours", "_grey_of_pair")
 
 
@@ -62,11 +63,8 @@ class Console(gym.Wrapper[np.ndarray, int, np.ndarray, int]):
 
     def play(self, action: int) -> None:
         """Emulate a step, and leave its observation in ``frame``."""
-        ale = self._game.ale
         for number in range(SKIP):
-            reward = ale.act(self._buttons[self._hold(action)])
-            terminated, truncated = ale.game_over(with_truncation=False), ale.game_truncated()
-            self.unreported.append((float(reward), terminated, truncated))
+            _, terminated, truncated = self._play_frame(action)
             if number >= SKIP - 2:
                 self._fetch(self._screens[number - SKIP])
             if terminated or truncated:
@@ -75,13 +73,22 @@ class Console(gym.Wrapper[np.ndarray, int, np.ndarray, int]):
         self.frame = cv2.resize(self._grey_screen, (SCREEN, SCREEN), interpolation=cv2.INTER_AREA)[:, :, None]
 
     def step(self, action: int) -> AtariStepReturn:
+        ale, observation = self._game.ale, self.frame
         if not self.unreported:
-            return self.env.step(self._hold(action))
-        outcome, ale = self.unreported.popleft(), self._game.ale
+            # A single frame, as for a no-op, however many the game's own step would play.
+            self._play_frame(action)
+            observation = ale.getScreenRGB()
+        outcome = self.unreported.popleft()
         info: dict[str, int] = {}
         if not self.unreported:
             info.update(lives=ale.lives(), episode_frame_number=ale.getEpisodeFrameNumber(), frame_number=ale.getFrameNumber())
-        return self.frame, *outcome, info
+        return observation, *outcome, info
+
+    def _play_frame(self, action: int) -> tuple[float, bool, bool]:
+        ale = self._game.ale
+        reward = ale.act(self._buttons[self._hold(action)])
+        self.unreported.append((float(reward), ale.game_over(with_truncation=False), ale.game_truncated()))
+        return self.unreported[-1]
 
     def get_state(self) -> dict[str, Any]:
         return {
@@ -91,6 +98,9 @@ class Console(gym.Wrapper[np.ndarray, int, np.ndarray, int]):
         }
 
     def set_state(self, state: dict[str, Any]) -> None:
+        # ALE's state leaves out the action that its own sticky actions hold, so hold the last one until it has taken.
+        for _ in range(_FRAMES_TO_UNSTICK):
+            self._game.ale.act(self._buttons[state["own"]["_held_action"]])
         self._game.ale.restoreState(pickle.loads(state["emulator"]))
         self._game.np_random.bit_generator.state = state["generator"]
         vars(self).update(deepcopy(state["own"]))

@@ -41,13 +41,19 @@ class NaturePolicy(DQNPolicy):
         if observation_space.shape != STACK_SHAPE or observation_space.dtype != np.uint8:
             raise ValueError(
                 f"NaturePolicy needs stacks of 4 grey 84x84 frames, but the observations are {observation_space}. "
-                "Use NatureAtariWrapper and VecFrameStack(env, 4), which is `frame_stack: 4` in the zoo."
+                "Use NatureAtariWrapper and VecFrameStack(env, 4), which is `frame_stack: 4` in the zoo. "
+                "Leave VecNormalize out, which is `normalize` there."
             )
         self.precision = precision
         super().__init__(
             observation_space, action_space, lr_schedule, optimizer_class=optimizer_class, optimizer_kwargs=optimizer_kwargs
         )
         self._acting_graphs = GraphCache()
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "quantile_net":
+            raise AttributeError('NaturePolicy is for DQN, and has no quantile_net. With QR-DQN, use "CnnPolicy".')
+        return super().__getattr__(name)
 
     def make_q_net(self) -> NatureQNetwork:  # type: ignore[override]
         assert isinstance(self.action_space, spaces.Discrete)

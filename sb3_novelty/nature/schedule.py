@@ -6,7 +6,7 @@ from typing import Any
 from stable_baselines3 import DQN
 from stable_baselines3.common.callbacks import BaseCallback, CheckpointCallback, EvalCallback
 
-from sb3_novelty.common.hooks import running_callbacks
+from sb3_novelty.common.hooks import introduce_buffer, running_callbacks
 from sb3_novelty.common.run_folder import find_run_folder, write_record
 from sb3_novelty.common.settings import Count, Probability, checked
 from sb3_novelty.nature.fast_envs import speed_up, undo_speed_up
@@ -66,6 +66,7 @@ class NatureScheduleCallback(BaseCallback):
                 )
         model = self.model
         _check_numbers(model)
+        introduce_buffer(model)
         ends = model.exploration_initial_eps, model.exploration_final_eps
         self._line = EpsilonLine(*ends, model.learning_starts, self.anneal_steps, self.locals["total_timesteps"])
         self.model.exploration_schedule = self._line

@@ -1,5 +1,6 @@
 """A replay buffer for stacked frames."""
 
+import math
 import warnings
 from typing import Any
 
@@ -14,6 +15,7 @@ from sb3_novelty.common.machine import memory_limit
 from sb3_novelty.common.saved_state import require_readable
 from sb3_novelty.common.settings import Count, Probability, checked
 from sb3_novelty.replay.frame_store import FrameStore
+from sb3_novelty.replay.stacks import StoredStacks
 
 FORMAT_VERSION = 1
 _TYPICAL_COMPRESSION = 10
@@ -24,14 +26,14 @@ class FrameReplayBuffer(NStepReplayBuffer):
     """Stores each frame once, losslessly compressed, and samples what SB3's buffer would.
 
     It is SB3's buffer with frame numbers in the place of observations, so that the choice of samples,
-    time limits and n-step returns are all SB3's own.
+    time limits and n-step returns are all SB3's own. Indexing ``observations`` decodes the frames that are asked for.
 
     :param buffer_size: The number of transitions to keep, over all envs.
     :param observation_space: uint8 stacks of shape (frames, height, width).
     :param optimize_memory_usage: Accepted because SB3 passes it. It has nothing to save here.
     :param handle_timeout_termination: Treat an episode that a time limit cut as not terminal.
-    :param n_steps: The length of the returns.
-    :param gamma: The discount of those returns: give the algorithm's, whenever ``n_steps`` is above 1.
+    :param n_steps: The length of the returns. The algorithm's own ``n_steps`` will do as well.
+    :param gamma: The discount of those returns. ``None``: the algorithm's, which any of our callbacks passes on.
     """
 
     @checked
@@ -45,18 +47,20 @@ class FrameReplayBuffer(NStepReplayBuffer):
         optimize_memory_usage: bool = False,
         handle_timeout_termination: bool = True,
         n_steps: Count = 1,
-        gamma: Probability = 0.99,
+        gamma: Probability | None = None,
     ) -> None:
         shape = observation_space.shape or ()
         if observation_space.dtype != np.uint8 or len(shape) != 3 or shape[0] != min(shape):
             raise ValueError(
                 "FrameReplayBuffer needs a frame stack: uint8 observations of shape (frames, height, width), "
-                f"but they are {observation_space}. Leave replay_buffer_class unset to use SB3's buffer."
+                f"but they are {observation_space}. If VecNormalize has changed them, leave it out: that is `normalize` "
+                "in the zoo. For other observations, leave replay_buffer_class unset to use SB3's buffer."
             )
         depth, frame_bytes = shape[0], shape[1] * shape[2]
         _require_memory(buffer_size, 16 * depth + 20 + frame_bytes // _TYPICAL_COMPRESSION)
         frame_ids = spaces.Box(0, np.iinfo(np.int64).max, (depth,), np.int64)
-        super().__init__(
+        NStepReplayBuffer.__init__(
+            _FrameIds(self),
             buffer_size,
             frame_ids,
             action_space,
@@ -64,10 +68,28 @@ class FrameReplayBuffer(NStepReplayBuffer):
             n_envs,
             handle_timeout_termination=handle_timeout_termination,
             n_steps=n_steps,
-            gamma=gamma,
+            gamma=math.nan if gamma is None else gamma,
         )
+        self._given_gamma = gamma
         self.observation_space, self.obs_shape = observation_space, shape
         self.reset()
+
+    def serve(self, model: Any) -> None:
+        """Take the algorithm's discount, and its length of the returns."""
+        if self.n_steps > 1 and model.n_steps not in (1, self.n_steps):
+            raise ValueError(f"The model has n_steps={model.n_steps}, and its buffer {self.n_steps}. Give it in one place.")
+        self.n_steps = max(self.n_steps, model.n_steps)
+        if self.n_steps > 1 and self._given_gamma not in (None, model.gamma):
+            raise ValueError(f"The model has gamma={model.gamma}, and its buffer {self._given_gamma}. Leave the buffer's out.")
+        self.gamma = model.gamma
+
+    @property
+    def observations(self) -> StoredStacks:  # type: ignore[override]
+        return StoredStacks(vars(self)["observations"], self.frames, self.obs_shape)
+
+    @property
+    def next_observations(self) -> StoredStacks:  # type: ignore[override]
+        return StoredStacks(vars(self)["next_observations"], self.frames, self.obs_shape)
 
     @property
     def samples_one_step(self) -> bool:
@@ -90,6 +112,11 @@ class FrameReplayBuffer(NStepReplayBuffer):
         done: np.ndarray,
         infos: list[dict[str, Any]],
     ) -> None:
+        if self.n_steps > 1 and math.isnan(self.gamma):
+            raise ValueError(
+                "SB3 does not tell FrameReplayBuffer the discount for its n-step returns. "
+                "Add the model's gamma to replay_buffer_kwargs, or train with NatureScheduleCallback."
+            )
         self.tidy()
         stacks, next_stacks = self._as_stacks(obs), self._as_stacks(next_obs)
         ids = np.empty((2, self.n_envs, self.obs_shape[0]), np.int64)
@@ -98,10 +125,11 @@ class FrameReplayBuffer(NStepReplayBuffer):
             self._latest[env] = self._store(next_stacks[env], current[1:])
             ids[:, env] = [[number for _, number in stack] for stack in (current, self._latest[env])]
         self._watch_stacking(np.array_equal(ids[0, :, 1:], ids[1, :, :-1]))
-        super().add(ids[0], ids[1], action, reward, done, infos)
+        rows = _FrameIds(self)
+        rows.add(ids[0], ids[1], action, reward, done, infos)
         if self.full:
             # A row shares frames only with the row before it, so the oldest row has the oldest frame.
-            self.frames.drop_before(int(self.observations[self.pos].min()))
+            self.frames.drop_before(int(rows.observations[self.pos].min()))
 
     def _as_stacks(self, obs: np.ndarray) -> np.ndarray:
         stacks = np.ascontiguousarray(obs)
@@ -154,12 +182,6 @@ class FrameReplayBuffer(NStepReplayBuffer):
     def _get_samples(self, batch_inds: np.ndarray, env: VecNormalize | None = None) -> ReplayBufferSamples:
         return self._stock._get_samples(self, batch_inds, env)
 
-    def _normalize_obs(self, obs: np.ndarray, env: VecNormalize | None = None) -> Any:  # type: ignore[override]
-        """SB3 passes each batch of stored observations through here, so this is where numbers become frames."""
-        stacks = np.empty((len(obs), *self.obs_shape), np.uint8)
-        self.frames.read(obs, stacks)
-        return super()._normalize_obs(stacks, env)
-
     def to_torch(self, array: np.ndarray, copy: bool = False) -> th.Tensor:
         # Every sampled array is already a copy.
         return super().to_torch(array, copy)
@@ -169,19 +191,19 @@ class FrameReplayBuffer(NStepReplayBuffer):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         require_readable("replay buffer", state.pop("format_version"), FORMAT_VERSION)
-        vars(self).update(state, frames=FrameStore.from_state(state["frames"]))
+        vars(self).update({"_given_gamma": None, **state}, frames=FrameStore.from_state(state["frames"]))
 
 
-class _FrameIds:
-    """The buffer as SB3's sampling sees it when the result is to stay in NumPy, with frame numbers for observations."""
+class _FrameIds(NStepReplayBuffer):
+    """The same buffer as SB3's code sees it: with frame numbers for observations, and with samples that stay in NumPy."""
 
     def __init__(self, buffer: FrameReplayBuffer) -> None:
-        vars(self).update(vars(buffer))
+        self.__dict__ = vars(buffer)
 
     def _unchanged(self, values: np.ndarray, env: None = None) -> np.ndarray:
         return values
 
-    _normalize_obs = _normalize_reward = to_torch = _unchanged
+    _normalize_obs = _normalize_reward = to_torch = _unchanged  # type: ignore[assignment]
 
 
 def _require_memory(transitions: int, bytes_each: int) -> None:

@@ -8,15 +8,16 @@ from typing import Any
 
 import numpy as np
 from filelock import FileLock
-from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.callbacks import BaseCallback, EvalCallback
 
-from sb3_novelty.common.hooks import running_callbacks, say
+from sb3_novelty.common.hooks import introduce_buffer, running_callbacks, say
 from sb3_novelty.common.private_api import last_observation
 from sb3_novelty.common.run_folder import find_run_folder, read_record, read_zoo_file, write_record
 from sb3_novelty.common.saved_state import LiveState, attach, attached
 from sb3_novelty.common.settings import Positive, checked
-from sb3_novelty.resume.checkpoint import FOLDER_NAME, Checkpoint
+from sb3_novelty.resume.checkpoint import FOLDER_NAME, Checkpoint, find_replay_folder
 from sb3_novelty.resume.exact import get_exact_state, set_exact_state
+from sb3_novelty.resume.history import retire_evaluations
 from sb3_novelty.resume.progress import get_progress, identity, require_same_bonus, resume_from
 from sb3_novelty.resume.signals import StopSignals
 from sb3_novelty.resume.supervisor import Supervisor, acquire
@@ -77,13 +78,20 @@ class ResumeCallback(BaseCallback):
             )
         if isinstance(saved, dict):
             self._resume(saved)
+        introduce_buffer(self.model)
         attach(self.model, "resume", self)
         self._saved_step = self.model.num_timesteps
         self._record()
         self._next_save = time.monotonic() + (self.every_seconds or _DEFAULT_SECONDS)
         self._handled_error = sys.exc_info()[1]
         self._signals = StopSignals(lambda: any(getattr(other, "can_stop_at_once", False) for other in self._callbacks))
-        self._supervisor = Supervisor(self.model, lock, self._signals, self._save_on_signal)
+        evaluators = [other for other in self._callbacks if isinstance(other, EvalCallback)]
+        self._supervisor = Supervisor(self.model, lock, self._signals, self._save_on_signal, evaluators)
+
+    @property
+    def _total(self) -> int:
+        # ARS has another name for it.
+        return self.locals.get("total_steps", self.locals["total_timesteps"])
 
     def _continues_folder(self, saved: LiveState | dict[str, Any] | None) -> bool:
         """Whether the model is of the run that wrote the folder's checkpoint, and was not loaded from before it."""
@@ -95,15 +103,13 @@ class ResumeCallback(BaseCallback):
     def _resume(self, saved: dict[str, Any]) -> None:
         loaded_zip = Path(self._zoo["trained_agent"]).resolve() if self._zoo and self._zoo["trained_agent"] else None
         if loaded_zip is not None:
-            homes = [loaded_zip.parent]
+            home = loaded_zip.parent
         else:
-            # Nothing tells a callback which file was loaded: look here, then where it was written.
-            homes = [self._checkpoint.folder, Path(saved.get("folder", self._folder)) / FOLDER_NAME]
-        home = next(
-            (folder for folder in homes if saved.get("replay") and (folder / saved["replay"]["name"]).exists()), homes[-1]
-        )
+            written_in = Path(saved.get("folder", self._folder)) / FOLDER_NAME
+            found = saved.get("replay") and find_replay_folder(saved["replay"]["name"], [self._checkpoint.folder, written_in])
+            home = found or written_in
         self._parent = home.parent if home.name == FOLDER_NAME else home
-        total = self.locals["total_timesteps"]
+        total = self._total
         self._same_games = resume_from(self.model, self._callbacks, saved, total, home, self._parent)
         self._unchecked = saved
         # Only the checkpoint that is known to have been loaded gives way. A copy that the user keeps somewhere else is
@@ -135,7 +141,7 @@ class ResumeCallback(BaseCallback):
         self._between_rollouts = False
 
     def _on_step(self) -> bool:
-        self._newest_observation = self.locals["new_obs"]
+        self._newest_observation = self.locals.get("new_obs")
         return True
 
     def _on_rollout_end(self) -> None:
@@ -206,10 +212,11 @@ class ResumeCallback(BaseCallback):
     def _remove_superseded(self) -> None:
         if self._superseded is not None and self._superseded.fingerprint() == self._superseded_fingerprint is not None:
             self._superseded.remove()
+            retire_evaluations(self._superseded.folder.parent, self._folder)
         self._superseded = None
 
     def _record(self) -> None:
-        total = self.locals["total_timesteps"]
+        total = self._total
         progress = {"steps": self._saved_step, "total": total, "finished": self._saved_step >= total}
         parent = {} if self._parent in (None, self._folder) else {"parent": str(self._parent)}
         write_record(self._folder, self.model, run_id=self._run_id, progress=progress, **parent)

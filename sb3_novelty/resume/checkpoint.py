@@ -4,9 +4,11 @@ The replay file is written first, under a name of its own, and the zip then repl
 rename. So whenever the process dies, the zip and the replay file that it names are both whole.
 """
 
+import itertools
+import os
 import uuid
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,7 @@ from sb3_novelty.common.whole_files import replacing
 FOLDER_NAME = "resume"
 ZIP_NAME = "model.zip"
 _REPLAY_PATTERN = "replay-*.pkl"
+_MAX_SEARCHED_FOLDERS = 20_000
 
 
 class Checkpoint:
@@ -56,6 +59,23 @@ class Checkpoint:
             self.folder.rmdir()
 
 
+def find_replay_folder(name: str, likely: list[Path]) -> Path | None:
+    """Nothing tells a callback which zip was loaded, but its replay file's name is unique, and so shows where it went.
+
+    :param likely: ``resume`` folders. After these, their runs' neighbours and the working directory are searched.
+    """
+    roots = [*(folder.parent.parent for folder in likely), Path.cwd()]
+    searched = itertools.islice(_nearest_first(list(dict.fromkeys(roots))), _MAX_SEARCHED_FOLDERS)
+    return next((folder for folder in itertools.chain(likely, searched) if os.path.isfile(folder / name)), None)
+
+
+def _nearest_first(folders: list[Path]) -> Iterator[Path]:
+    for folder in folders:  # which grows
+        yield folder
+        _, children, _ = next(os.walk(folder), (None, [], None))
+        folders += [folder / child for child in sorted(children) if not child.startswith(".")]
+
+
 def load_replay(model: OffPolicyAlgorithm, path: Path, expected: dict[str, Any]) -> None:
     """Check the file before unpickling it, since an altered one might load, with wrong frames."""
     size = path.stat().st_size
@@ -64,7 +84,24 @@ def load_replay(model: OffPolicyAlgorithm, path: Path, expected: dict[str, Any])
         raise ValueError(
             f"The replay file {path} has been {damage}. Restore it, or delete it to resume and refill the buffer."
         )
+    fresh = model.replay_buffer
     model.load_replay_buffer(path)
+    # The loaded buffer has taken the place of one with this run's settings.
+    loaded, wanted = _buffer_settings(model.replay_buffer, model), _buffer_settings(fresh, model)
+    for name in (name for name in loaded if loaded[name] != wanted[name]):
+        model.replay_buffer = fresh
+        raise ValueError(
+            f"This checkpoint's {name} is {loaded[name]}, and this run's is {wanted[name]}. Resume with the same, "
+            f"or move {path} away to fill a new buffer."
+        )
+
+
+def _buffer_settings(buffer: Any, model: OffPolicyAlgorithm) -> dict[str, Any]:
+    return {
+        "buffer_size": buffer.buffer_size * buffer.n_envs,
+        "n_steps": max(getattr(buffer, "n_steps", 1), model.n_steps),
+        "replay_buffer_class": type(buffer).__name__,
+    }
 
 
 def _crc32(path: Path) -> int:

@@ -17,6 +17,7 @@ from sb3_novelty.common.private_api import has_own_logger
 from sb3_novelty.common.whole_files import copy_whole, is_whole_agent, replacing
 
 _BEST_NAME = "best_model.zip"
+EVALUATIONS_NAME, RETIRED_EVALUATIONS_NAME = "evaluations.npz", "evaluations.continued.npz"
 _EVALUATION_FIELDS = ("evaluations_timesteps", "evaluations_results", "evaluations_length", "evaluations_successes")
 
 
@@ -60,6 +61,12 @@ def set_history(model: BaseAlgorithm, callbacks: list[BaseCallback], checkpoint:
                 np.savez(file, timesteps=evaluator.evaluations_timesteps, results=results, ep_lengths=lengths)
     if history["tensorboard"] and not has_own_logger(model):
         _continue_tensorboard(model, Path(history["tensorboard"]))
+
+
+def retire_evaluations(old_run: Path, new_run: Path) -> None:
+    """The zoo's plots take each folder that has evaluations for a run of its own, and the new folder has them all."""
+    if (old_run / EVALUATIONS_NAME).exists() and (new_run / EVALUATIONS_NAME).exists():
+        (old_run / EVALUATIONS_NAME).replace(old_run / RETIRED_EVALUATIONS_NAME)
 
 
 def _set_evaluations(evaluator: EvalCallback, saved: dict[str, Any]) -> None:

@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.buffers import NStepReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.running_mean_std import RunningMeanStd
+from stable_baselines3.common.vec_env import VecNormalize
 from stable_baselines3.her import HerReplayBuffer
 
 from sb3_novelty.common.hooks import say
@@ -26,7 +28,7 @@ def get_progress(model: BaseAlgorithm, callbacks: list[BaseCallback]) -> dict[st
         "steps": model.num_timesteps,
         "episodes": episode_count(model),
         "parts": _live_parts(model),
-        "normalisers": {name: dict(vars(moments)) for name, moments in _normalisers(model).items()},
+        "normalisers": {name: dict(vars(moments)) for name, moments in _normalisers(model.get_vec_normalize_env()).items()},
         "history": get_history(model, callbacks),
     }
 
@@ -52,22 +54,24 @@ def resume_from(
     if model.seed is not None:
         # The run's own seed would replay the games and the samples of its start.
         model.set_random_seed(int(np.random.SeedSequence([model.seed, steps]).generate_state(1)[0]) // 2)
-    for name, moments in _normalisers(model).items():
-        vars(moments).update(saved["normalisers"].get(name, {}))
+    set_normalisers(model.get_vec_normalize_env(), saved)
     restart_episodes(model)
+    same_games = steps < total and exact.fits(model, saved.get("exact"))
+    # Also with nothing to train, since a later learn() on this model goes on from what is restored now.
+    if isinstance(model, OffPolicyAlgorithm):
+        _restore_buffer(model, saved["replay"], home, same_games)
     if steps >= total:
         say(f"Nothing is left to train: this run is at step {steps:,}, and its total is {total:,}. Raise the total to go on.")
         return False
     say(f"Resuming from step {steps:,} of {total:,}.")
-    same_games = exact.fits(model, saved.get("exact"))
-    if isinstance(model, OffPolicyAlgorithm):
-        _restore_buffer(model, saved["replay"], home, same_games)
     return same_games
 
 
 def _restore_buffer(model: OffPolicyAlgorithm, replay: dict[str, Any] | None, home: Path, same_games: bool) -> None:
     if replay is not None and (home / replay["name"]).exists():
         load_replay(model, home / replay["name"], replay)
+        if isinstance(model.replay_buffer, NStepReplayBuffer):
+            model.replay_buffer.gamma = model.gamma
     buffer = model.replay_buffer
     assert buffer is not None
     if buffer.size() == 0:
@@ -102,8 +106,12 @@ def identity(model: BaseAlgorithm) -> dict[str, Any]:
     return {"env": spec and spec.id, "number of envs": model.n_envs}
 
 
-def _normalisers(model: BaseAlgorithm) -> dict[str, RunningMeanStd]:
-    wrapper = model.get_vec_normalize_env()
+def set_normalisers(wrapper: VecNormalize | None, saved: dict[str, Any]) -> None:
+    for name, moments in _normalisers(wrapper).items():
+        vars(moments).update(saved["normalisers"].get(name, {}))
+
+
+def _normalisers(wrapper: VecNormalize | None) -> dict[str, RunningMeanStd]:
     if wrapper is None:
         return {}
     observations = vars(wrapper).get("obs_rms", {})

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-_NAMES = ("SIGINT", "SIGTERM", "SIGHUP")
+STOP_SIGNALS = tuple(getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name))
 
 
 class StopSignals:
@@ -19,9 +19,10 @@ class StopSignals:
 
     def hold(self) -> None:
         if threading.current_thread() is threading.main_thread() and not self._previous:
-            numbers = [getattr(signal, name) for name in _NAMES if hasattr(signal, name)]
             # Under nohup, a closed terminal is not to end the run.
-            wanted = [number for number in numbers if number.name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN]
+            wanted = [
+                number for number in STOP_SIGNALS if number.name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN
+            ]
             self._previous = {number: signal.signal(number, self._handle) for number in wanted}
 
     def release(self) -> None:

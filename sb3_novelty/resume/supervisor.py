@@ -5,10 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from filelock import BaseFileLock, Timeout
+from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
-from sb3_novelty.common.private_api import last_observation, override, remove_override
+from sb3_novelty.common.private_api import last_observation, override, remove_override, rollout_method
 from sb3_novelty.common.whole_files import replacing
+from sb3_novelty.resume.evaluations import GuardedEvaluation
 from sb3_novelty.resume.signals import StopSignals
 
 
@@ -29,34 +31,40 @@ class Supervisor:
     :param save: Writes the last checkpoint after a signal.
     """
 
-    def __init__(self, model: Any, lock: BaseFileLock, signals: StopSignals, save: Callable[[], None]) -> None:
+    def __init__(
+        self, model: Any, lock: BaseFileLock, signals: StopSignals, save: Callable[[], None], evaluators: list[EvalCallback]
+    ) -> None:
         self._model, self._signals, self._save = model, signals, save
         self._lock, self._started = lock, False
+        self._evaluators, self._rollouts = evaluators, rollout_method(model)
+        self._guards: list[GuardedEvaluation] = []
         # The last start may have failed in a later callback, before any rollout.
-        if isinstance(earlier := getattr(vars(model).get("collect_rollouts"), "__self__", None), Supervisor):
+        if isinstance(earlier := getattr(vars(model).get(self._rollouts), "__self__", None), Supervisor):
             earlier.leave()
-        self._inner: dict[str, Any] = {"collect_rollouts": override(model, "collect_rollouts", self.collect_rollouts)}
+        self._inner: dict[str, Any] = {self._rollouts: override(model, self._rollouts, self.collect_rollouts)}
         self._start_time = model.start_time
 
     def leave(self) -> None:
         self._signals.release()
         self._lock.release(force=True)
+        while self._guards:
+            self._guards.pop().leave()
         while self._inner:
             remove_override(self._model, *self._inner.popitem())
 
     def collect_rollouts(self, *args: Any, **kwargs: Any) -> Any:
         if self._model.start_time != self._start_time:
             self.leave()
-            return self._model.collect_rollouts(*args, **kwargs)
+            return getattr(self._model, self._rollouts)(*args, **kwargs)
         if not self._started:
             acquire(self._lock)
             # Only now, so that this goes around what other callbacks have put there.
-            self._inner.update(
-                {name: override(self._model, name, getattr(self, name)) for name in ("train", "predict", "save")}
-            )
+            names = [name for name in ("train", "predict", "save") if hasattr(self._model, name)]
+            self._inner.update({name: override(self._model, name, getattr(self, name)) for name in names})
+            self._guards = [*map(GuardedEvaluation, self._evaluators)]
             self._signals.hold()
             self._started = True
-        return self._supervised("collect_rollouts", *args, **kwargs)
+        return self._supervised(self._rollouts, *args, **kwargs)
 
     def train(self, *args: Any, **kwargs: Any) -> None:
         model = self._model

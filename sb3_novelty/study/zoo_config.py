@@ -1,11 +1,26 @@
 """The wrappers and callbacks of a zoo config."""
 
+import inspect
 from typing import Any
 
 Parts = list[tuple[str, dict[str, Any]]]
 
 BONUS = "VecNoveltyBonus"
 ATARI_WRAPPER = "AtariWrapper"  # SB3's, and ours
+PART_KEYS = ("env_wrapper", "vec_env_wrapper", "callback")
+_ZOO_SETTINGS = {"n_envs": int, "frame_stack": int, "noise_std": float}
+_ZOO_SETTINGS_OF_ANY_KIND = ("normalize", "env_kwargs", "monitor_kwargs", "noise_type")
+
+
+def algorithm_settings(algo: str) -> dict[str, Any]:
+    """The plain settings that a zoo config may give for this algorithm, with their annotations."""
+    from rl_zoo3.utils import ALGOS  # slow, and a report does without it
+
+    own = {name: parameter.annotation for name, parameter in inspect.signature(ALGOS[algo]).parameters.items()}
+    # The zoo passes these itself.
+    for name in ("policy", "env", "seed", "device", "verbose", "tensorboard_log"):
+        del own[name]
+    return {**own, **_ZOO_SETTINGS, **dict.fromkeys(_ZOO_SETTINGS_OF_ANY_KIND)}
 
 
 def parts(config: dict[str, Any], key: str) -> Parts:

@@ -5,6 +5,9 @@ from pathlib import Path
 
 from sb3_novelty.common.settings import nearest
 
+# In the folder of a sweep's run, which holds the zoo's folders.
+SETTINGS_NAME = "sweep_run.json"
+
 
 def require_exists(given: Path) -> Path:
     """The absolute path, or an error that names the first part that is missing, and what is there instead."""

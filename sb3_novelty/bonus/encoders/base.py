@@ -47,6 +47,10 @@ class Encoder(nn.Module, ABC):
         """What a decoder makes of the observations' codes, in their own units and shape. ``None`` without a decoder."""
         return None
 
+    def over_image(self, amounts: np.ndarray) -> np.ndarray | None:
+        """Share an amount for each unit of each code among the pixels that the unit stands for, if it has a place."""
+        return None
+
     def unexplained(self, observations: np.ndarray, reconstructions: np.ndarray) -> float:
         """The share of the observations' variance that the reconstructions miss."""
         variance = observations.var(0).mean()

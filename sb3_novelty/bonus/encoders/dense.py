@@ -13,6 +13,8 @@ from sb3_novelty.bonus.task import Experience, Task, Transitions, fit_size
 from sb3_novelty.common.precision import computing_in
 
 _BATCH_SIZE = 128
+# Room for a colour frame. For larger observations the default layers are narrower, so that a fit needs about 2 GB.
+_MAX_LAYER_WEIGHTS = 22_000_000
 # Rounding errors add up along a chain of updates, so start it again from the background this often.
 _MAX_CHAIN = 200
 
@@ -35,7 +37,8 @@ class DenseEncoder(Encoder):
 
     def __init__(self, task: Task, hidden_sizes: tuple[int, ...] | None, training: Training | None) -> None:
         super().__init__(task)
-        down = list(hidden_sizes or task.defaults.dense_sizes)
+        widest = max(_MAX_LAYER_WEIGHTS // task.observation_size, 1)
+        down = list(hidden_sizes or (min(size, widest) for size in task.defaults.dense_sizes))
         self.standardiser = Standardiser(task)
         self.network = Mlp([task.observation_size, *down, *down[-2:0:-1]])
         self.code_size, self._training = down[1], training

@@ -114,6 +114,11 @@ class PatchEncoder(Encoder):
         steps = math.ceil(training.epochs * min(transitions, _MAX_FIT_SIZE) / _TRANSITIONS_PER_STEP)
         return minimise(task, self.parameters(), loss, steps, training.learning_rate or 5e-3)
 
+    def over_image(self, amounts: np.ndarray) -> np.ndarray:
+        (_, height, width), side = self.task.observation_shape, self._side
+        by_patch = amounts.reshape(len(amounts), self._rows, self._columns, -1).sum(3) / side**2
+        return by_patch.repeat(side, 1).repeat(side, 2)[:, :height, :width]
+
     @th.no_grad()
     def reconstruct(self, observations: np.ndarray) -> np.ndarray | None:
         if self._training is None:

@@ -4,9 +4,13 @@ import pkgutil
 
 from sb3_novelty.bonus.methods.autoencoder import Autoencoder, DenoisingAutoencoder, RandomEncoder
 from sb3_novelty.bonus.methods.base import NoveltyMethod
-from sb3_novelty.bonus.methods.icm import IntrinsicCuriosity
+from sb3_novelty.bonus.methods.counts import Constant, HashedCounts
+from sb3_novelty.bonus.methods.disagreement import Disagreement
+from sb3_novelty.bonus.methods.icm import Impact, IntrinsicCuriosity, InverseDynamics
+from sb3_novelty.bonus.methods.ngu import NeverGiveUp
 from sb3_novelty.bonus.methods.own_encoder import OwnEncoder
-from sb3_novelty.bonus.methods.rnd import RandomNetworkDistillation
+from sb3_novelty.bonus.methods.re3 import StateEntropy
+from sb3_novelty.bonus.methods.rnd import NovelD, RandomNetworkDistillation
 from sb3_novelty.common.settings import choose, nearest
 
 METHODS: dict[str, type[NoveltyMethod]] = {
@@ -14,7 +18,15 @@ METHODS: dict[str, type[NoveltyMethod]] = {
     "dae": DenoisingAutoencoder,
     "rnd": RandomNetworkDistillation,
     "icm": IntrinsicCuriosity,
+    "counts": HashedCounts,
+    "noveld": NovelD,
+    "ride": Impact,
+    "e3b": InverseDynamics,
+    "ngu": NeverGiveUp,
+    "re3": StateEntropy,
+    "disagreement": Disagreement,
     "random": RandomEncoder,
+    "constant": Constant,
     "encoder": OwnEncoder,
 }
 

@@ -16,6 +16,7 @@ from sb3_novelty.common.cuda_graph import DeviceFunction, GraphCache
 class ForwardModelMethod(NoveltyMethod):
     """``error = |code(next) - M(code(current), action)|²``, where the codes are the encoder's."""
 
+    unsaved = ("_weights", "_scoring", "_learning")
     code_mean: th.Tensor
     code_spread: th.Tensor
 
@@ -49,8 +50,18 @@ class ForwardModelMethod(NoveltyMethod):
 
     def update(self, batch: Transitions) -> dict[str, float]:
         if self._on_cpu:
-            return {"forward_loss": self._learn(*self._encode(batch), self.task.tensor(batch.actions)).item()}
+            codes, next_codes = self._encode(batch)
+            return {"forward_loss": self._learn(codes, next_codes, self.task.tensor(batch.actions)).item()}
         return {"forward_loss": self._on_device(self._learning, self._learn, batch).item()}
+
+    def features(self, observations: np.ndarray) -> np.ndarray:
+        return ((self.encoder(self.task.tensor(observations)) - self.code_mean) / self.code_spread).numpy(force=True)
+
+    @th.no_grad()
+    def error_map(self, batch: Transitions) -> np.ndarray | None:
+        (codes, next_codes), actions = self._encode(batch), self.task.tensor(batch.actions)
+        misses = self._misses(codes, next_codes, actions) * self.code_spread
+        return self.encoder.over_image(misses.square().numpy(force=True))
 
     @th.no_grad()
     def diagnostics(self, batch: Transitions) -> dict[str, float]:

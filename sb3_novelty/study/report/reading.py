@@ -1,9 +1,5 @@
 """Read the zoo's run folders, whatever state they are in, and join those that are parts of one run."""
 
-import contextlib
-import csv
-import io
-import itertools
 import json
 import zipfile
 from collections.abc import Callable
@@ -14,10 +10,13 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
+from sb3_novelty.bonus import cells
 from sb3_novelty.bonus.log import CSV_NAME
 from sb3_novelty.common.run_folder import FORMAT_VERSION, read_json, read_record, read_zoo_file
 from sb3_novelty.common.saved_state import require_readable
+from sb3_novelty.resume.history import EVALUATIONS_NAME, RETIRED_EVALUATIONS_NAME
 from sb3_novelty.study.games import EPOCH
+from sb3_novelty.study.report.logs import read_costs, read_episodes, read_log
 from sb3_novelty.study.usage import HISTORY_NAME, USAGE_NAME
 from sb3_novelty.study.zoo_config import ATARI_WRAPPER, parts, settings_of
 from sb3_novelty.study.zoo_folders import find_zoo_folders
@@ -28,7 +27,7 @@ _FRAME_SKIP = 4
 
 @dataclass(eq=False)
 class Segment:
-    """One zoo folder. ``scores``, ``bonus`` and ``costs`` are indexed by step."""
+    """One zoo folder. ``scores``, ``returns``, ``bonus``, ``cells`` and ``costs`` are indexed by step."""
 
     folder: Path
     args: dict[str, Any]
@@ -36,6 +35,8 @@ class Segment:
     record: dict[str, Any] = field(default_factory=dict)
     usage: dict[str, Any] = field(default_factory=dict)
     scores: pd.Series = field(default_factory=lambda: pd.Series(dtype=float))
+    returns: pd.Series = field(default_factory=lambda: pd.Series(dtype=float))
+    cells: pd.DataFrame = field(default_factory=pd.DataFrame)
     bonus: pd.DataFrame = field(default_factory=pd.DataFrame)
     costs: pd.DataFrame = field(default_factory=pd.DataFrame)
     parent: "Segment | None" = None
@@ -64,11 +65,20 @@ def read_segments(root: Path, problems: list[tuple[Path, str]]) -> list[Segment]
     for folder in find_zoo_folders(root):
         if (segment := attempt(folder, _read_settings, None)) is not None:
             segment.usage = attempt(folder / USAGE_NAME, read_json, {})
-            segment.scores = attempt(folder / "evaluations.npz", _read_scores, segment.scores)
-            segment.bonus = attempt(folder / CSV_NAME, _read_log, segment.bonus)
-            segment.costs = attempt(folder / HISTORY_NAME, _read_costs, segment.costs)
+            for name in (RETIRED_EVALUATIONS_NAME, EVALUATIONS_NAME):
+                segment.scores = attempt(folder / name, _read_scores, segment.scores)
+            segment.bonus = attempt(folder / CSV_NAME, lambda path: read_log(path, problems), segment.bonus)
+            segment.cells = attempt(folder / cells.CSV_NAME, lambda path: read_log(path, problems), segment.cells)
+            segment.costs = attempt(folder / HISTORY_NAME, lambda path: read_costs(path, problems), segment.costs)
+            monitors = sorted(folder.glob("*.monitor.csv"))
+            by_env = [attempt(path, lambda path: read_episodes(path, problems), np.empty((0, 2))) for path in monitors]
+            segment.returns = _returns(segment, by_env) if by_env else segment.returns
             segments.append(segment)
     _link(segments, lambda path: attempt(path, _steps_in_zip, None))
+    for segment in segments:
+        if segment.parent is not None and not segment.first_step:
+            # A monitor counts from the start of its own process.
+            segment.returns.index += segment.parent.record.get("progress", {}).get("steps", 0)
     return segments
 
 
@@ -90,21 +100,12 @@ def _read_scores(path: Path) -> pd.Series:
     return scores
 
 
-def _read_log(path: Path) -> pd.DataFrame:
-    whole_lines = path.read_bytes().rpartition(b"\n")[0]
-    rows = pd.read_csv(io.BytesIO(whole_lines), index_col="step", dtype=float) if whole_lines else pd.DataFrame()
-    # Where the step falls back, the run was resumed in place, and the later rows stand.
-    steps = rows.index.to_numpy(float)
-    later_minimum = np.minimum.accumulate(np.append(steps, np.inf)[::-1])[::-1][1:]
-    return rows[steps < later_minimum]
-
-
-def _read_costs(path: Path) -> pd.DataFrame:
-    """The steps and seconds since the row before, so that the parts of a run can be joined, and the memory."""
-    if len(rows := _read_log(path)) < 2:
-        return pd.DataFrame()
-    spans = rows[["seconds", "cpu_seconds"]].assign(steps=rows.index).diff()
-    return spans.assign(resident_bytes=rows["resident_bytes"]).iloc[1:]
+def _returns(segment: Segment, by_env: list[np.ndarray]) -> pd.Series:
+    """Each training episode's return, at the step of the run at which it ended."""
+    # Under an Atari wrapper, a monitor counts frames.
+    skip = 1 if settings_of(parts(segment.config, "env_wrapper"), ATARI_WRAPPER) is None else _FRAME_SKIP
+    ends, returns = np.concatenate(by_env).T
+    return pd.Series(returns, np.ceil(ends * len(by_env) / skip).astype(int)).sort_index(kind="stable")
 
 
 def _steps_in_zip(path: Path) -> int:
@@ -145,7 +146,7 @@ def _is_named(parent: Segment, child: Segment, named: Path) -> bool:
 
 
 def joined(chain: list[Segment], name: str) -> Any:
-    """The chain's ``scores``, ``bonus`` or ``costs`` on one step count. Where parts overlap, the later one stands."""
+    """The chain's figures of that name, on one step count. Where parts overlap, the later one stands."""
     pieces: list[Any] = []
     offset = 0
     for segment in chain:
@@ -173,14 +174,4 @@ def warm_up_scores(segment: Segment) -> list[float]:
     """The whole games that ended before learning began. SB3 plays them uniformly at random, under the run's own protocol."""
     if segment.args["trained_agent"] or not isinstance(warm_up := segment.config.get("learning_starts"), int | float):
         return []
-    files = sorted(segment.folder.glob("*.monitor.csv"))
-    skip = 1 if settings_of(parts(segment.config, "env_wrapper"), ATARI_WRAPPER) is None else _FRAME_SKIP
-    scores = []
-    for path in files:
-        frames_left = min(warm_up, EPOCH) * skip / len(files)
-        with path.open(newline="", errors="replace") as file, contextlib.suppress(ValueError, csv.Error):
-            for score, frames, _ in (row[:3] for row in csv.reader(itertools.islice(file, 2, None))):
-                if (frames_left := frames_left - int(frames)) < 0:
-                    break
-                scores.append(float(score))
-    return scores
+    return segment.returns[segment.returns.index <= min(warm_up, EPOCH)].tolist()

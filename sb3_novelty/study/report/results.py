@@ -1,5 +1,6 @@
 """Whole runs, each named by its agent and its protocol, so that only like is pooled with like."""
 
+import functools
 import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
@@ -7,46 +8,64 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
 import pandas as pd
 
 from sb3_novelty.common.run_folder import read_json
-from sb3_novelty.study.games import EPOCH, SUFFIX
+from sb3_novelty.study.families import Family, family_of
+from sb3_novelty.study.games import EPOCH, short_name
 from sb3_novelty.study.report.reading import Segment, joined, read_segments, warm_up_scores
-from sb3_novelty.study.sweep.run import SETTINGS_NAME
 from sb3_novelty.study.zoo_config import ATARI_WRAPPER, BONUS, depends_on_total, differing, flatten, parts, settings_of
+from sb3_novelty.study.zoo_folders import SETTINGS_NAME, require_exists
 
 Key = TypeVar("Key", bound=Hashable)
-LAST_EPOCHS = 10
 # These change neither what is learnt nor how it is scored. The wrappers of the env are the protocol's.
-_NOT_THE_AGENT = re.compile(r"n_timesteps|env_wrapper|env_kwargs|callback\..*(Resume|Usage|Novelty)Callback|.*\.precision$")
+_NOT_THE_AGENT = re.compile(
+    r"n_timesteps|env_wrapper|env_kwargs|callback\..*(Resume|Usage|Novelty|CellCount)Callback|.*\.precision$"
+)
 
 
 @dataclass(eq=False)
 class Result:
+    """:param game: The env's name. :param window: The scoring window, unless it is the family's."""
+
     folder: Path
     agent: str
     settings: dict[str, Any]
     protocol: str
     game: str
+    family: Family
     seed: int
     steps: int
     finished: bool
     has_bonus: bool
     scores: pd.Series
+    returns: pd.Series
+    cells: pd.DataFrame
     bonus: pd.DataFrame
     costs: pd.DataFrame
     random_scores: list[float]
     seconds: float | None
     peak_bytes: int | None
+    window: int | None = None
 
     @property
     def scored_steps(self) -> int:
         return int(self.scores.index[-1]) if len(self.scores) else 0
 
-    def final_score(self, horizon: int) -> float:
-        """The mean of the evaluations in the last epochs up to that step."""
-        return float(self.scores.loc[horizon - LAST_EPOCHS * EPOCH + 1 : horizon].mean())
+    def final_score(self, horizon: int, window: int | None = None) -> float:
+        """The mean of the evaluations in the window that ends at that step, or the last one if the window has none."""
+        steps, window = self.scores.index.to_numpy(), window or self.window or self.family.scoring_window(horizon)
+        end = max(int(np.searchsorted(steps, horizon, "right")), 1)
+        return float(self.scores.to_numpy()[min(int(np.searchsorted(steps, horizon - window, "right")), end - 1) : end].mean())
 
+    def first_reward(self) -> float:
+        """The step of the first positive reward: infinity if there has been none, and NaN if the run has not logged it."""
+        if "first_reward" not in self.cells or self.cells.empty:
+            return np.nan
+        return float(np.nan_to_num(self.cells["first_reward"].min(), nan=np.inf, posinf=np.inf))
+
+    @functools.cached_property
     def costs_by_epoch(self) -> pd.DataFrame:
         """Each epoch's time and its largest sample of the memory, at its last step. The speed leaves the warm-up out."""
         sums = ["steps", "seconds", "cpu_seconds"]
@@ -73,6 +92,17 @@ def comparable(results: list[Result]) -> tuple[list[Result], int]:
     scored = [result for result in results if result.scored_steps]
     horizon = min((result.scored_steps for result in [result for result in scored if result.finished] or scored), default=0)
     return [result for result in scored if result.scored_steps >= horizon], horizon
+
+
+def require_results(folder: Path, window: int | None) -> tuple[Path, list[Result], list[tuple[Path, str]]]:
+    """The folder's full path, its runs, and each file that could not be used as it is, with the reason."""
+    root, problems = require_exists(folder), list[tuple[Path, str]]()
+    if not (results := read_results(root, problems)):
+        cause = f"{problems[0][0]} was {problems[0][1]}" if problems else "Give a sweep's --out, or the zoo's --log-folder"
+        raise ValueError(f"{root} holds no run to report. {cause}.")
+    for result in results:
+        result.window = window
+    return root, results, problems
 
 
 def read_results(root: Path, problems: list[tuple[Path, str]]) -> list[Result]:
@@ -145,12 +175,15 @@ def _result(chain: list[Segment], settings: dict[str, Any], protocol: str, probl
         agent=_agent_name(last),
         settings=settings,
         protocol=protocol,
-        game=last.args["env"].removesuffix(SUFFIX),
+        game=short_name(last.args["env"]),
+        family=family_of(last.args["env"]),
         seed=chain[0].args["seed"],
         steps=int(total if finished else max(seen)),
         finished=finished,
         has_bonus=settings_of(parts(last.config, "vec_env_wrapper"), BONUS) is not None,
         scores=scores,
+        returns=joined(chain, "returns"),
+        cells=joined(chain, "cells"),
         bonus=bonus,
         costs=joined(chain, "costs"),
         random_scores=warm_up_scores(chain[0]),

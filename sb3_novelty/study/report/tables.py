@@ -1,19 +1,24 @@
 """The report's tables, as rows of plain values."""
 
 import csv
-import itertools
+import math
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from sb3_novelty.study.families import LAST_EPOCHS, Atari
 from sb3_novelty.study.games import EPOCH
+from sb3_novelty.study.report.comparison import Row
+from sb3_novelty.study.report.labels import Labels
 from sb3_novelty.study.report.published import published_scores, random_and_human, reference_curves
-from sb3_novelty.study.report.results import LAST_EPOCHS, Result, comparable, group
-from sb3_novelty.study.report.statistics import chance_of_beating, interquartile_mean
+from sb3_novelty.study.report.results import Result, comparable, group
 
-Row = dict[str, Any]
+_NAMED_IN_LATEX = {"\\": "backslash", "~": "asciitilde", "^": "asciicircum", "<": "less", ">": "greater", "|": "bar"}
+_LATEX = str.maketrans(
+    {sign: f"\\{sign}" for sign in "&%$#_{}"} | {sign: f"\\text{name}{{}}" for sign, name in _NAMED_IN_LATEX.items()}
+)
 _SCORE_COLUMNS = (
     *("game", "agent", "protocol", "source", "seeds", "steps"),
     *("last_10_epochs", "deviation_over_seeds", "average", "deviation", "best", "note"),
@@ -21,9 +26,9 @@ _SCORE_COLUMNS = (
 
 
 def score_rows(results: list[Result], with_bonus: bool) -> list[Row]:
-    """The original report's first table or, ``with_bonus``, its second: our rows for a game, then other people's."""
+    """For each Atari game, our rows and then other people's."""
     rows = []
-    for game, runs in group(results, lambda result: result.game).items():
+    for game, runs in group((run for run in results if isinstance(run.family, Atari)), lambda run: run.game).items():
         agents = group(runs, lambda result: (result.protocol, result.agent)).values()
         longest = max(comparable(seeds)[1] for seeds in agents)
         ours = [_own_row(seeds, longest) for seeds in agents if seeds[0].has_bonus == with_bonus and comparable(seeds)[0]]
@@ -58,7 +63,7 @@ def _own_row(seeds: list[Result], longest: int) -> Row:
         **{"agent": seeds[0].agent, "protocol": seeds[0].protocol, "source": "measured", "steps": horizon},
         **_summary(
             pd.concat([run.scores for run in pooled], axis=1).sort_index().loc[:horizon].to_numpy().T,
-            [run.final_score(horizon) for run in pooled],
+            [run.final_score(horizon, LAST_EPOCHS * EPOCH) for run in pooled],
         ),
         "note": "; ".join(note for note, holds in notes.items() if holds),
     }
@@ -91,47 +96,6 @@ def _published_rows(game: str, with_bonus: bool) -> list[Row]:
     return rows
 
 
-def aggregate_rows(results: list[Result]) -> tuple[list[Row], list[Row]]:
-    """Each agent's human-normalised interquartile mean, and each pair's chance. Each protocol stands alone."""
-    means, chances = [], []
-    for protocol, runs in group(results, lambda result: result.protocol).items():
-        # For each agent and game, the seeds' final scores at the length that the game's runs share.
-        finals: dict[str, dict[str, np.ndarray]] = {}
-        horizons = {}
-        for game, members in group(runs, lambda result: result.game).items():
-            pooled, horizons[game] = comparable(members)
-            for agent, seeds in group(pooled, lambda result: result.agent).items():
-                finals.setdefault(agent, {})[game] = np.array([run.final_score(horizons[game]) for run in seeds])
-
-        anchors = {game: found for game in horizons if (found := random_and_human(game))}
-        shared = [game for game in anchors if all(game in games for games in finals.values())]
-        for agent, games in finals.items() if shared else []:
-            normalised = [(games[game] - anchors[game][0]) / (anchors[game][1] - anchors[game][0]) for game in shared]
-            basis = _basis(shared, horizons, [games])
-            means.append({"protocol": protocol, "agent": agent, **interquartile_mean(normalised)._asdict(), **basis})
-        for (rival, theirs), (agent, ours) in itertools.combinations(finals.items(), 2):
-            if both := [game for game in ours if game in theirs]:
-                chance = chance_of_beating([ours[game] for game in both], [theirs[game] for game in both])
-                basis = _basis(both, horizons, [ours, theirs])
-                chances.append({"protocol": protocol, "agent": agent, "beats": rival, **chance._asdict(), **basis})
-    return means, chances
-
-
-def too_short_to_compare(results: list[Result]) -> list[Result]:
-    """The runs that ``aggregate_rows`` leaves out."""
-    rivals = group(results, lambda result: (result.protocol, result.game)).values()
-    return [run for runs in rivals for run in runs if not 0 < comparable(runs)[1] <= run.scored_steps]
-
-
-def _basis(games: list[str], horizons: dict[str, int], agents: list[dict[str, np.ndarray]]) -> Row:
-    lengths = sorted({horizons[game] for game in games})
-    return {
-        "fewest_seeds": min(len(finals[game]) for finals in agents for game in games),
-        "games": ", ".join(games),
-        "steps": " to ".join(f"{steps:,}" for steps in dict.fromkeys([lengths[0], lengths[-1]])),
-    }
-
-
 def _identity(run: Result) -> Row:
     return {"game": run.game, "agent": run.agent, "protocol": run.protocol, "seed": run.seed}
 
@@ -153,6 +117,37 @@ def run_rows(results: list[Result], root: Path) -> list[Row]:
 
 def evaluation_rows(results: list[Result]) -> list[Row]:
     return [{**_identity(run), "step": step, "mean_score": score} for run in results for step, score in run.scores.items()]
+
+
+def as_figure(value: float | None) -> str:
+    """At least three significant figures."""
+    if value is None or math.isinf(value):
+        return "" if value is None else "never"
+    decimals = 2 - math.floor(math.log10(abs(value))) if value else 0
+    return f"{value:,.{max(decimals, 0)}f}"
+
+
+def write_latex(path: Path, rows: list[Row], labels: Labels) -> None:
+    """The comparison, for the package booktabs."""
+    lines = [
+        r"\begin{tabular}{llrrlrr}",
+        r"\toprule",
+        r"Env & Agent & Seeds & Score & 95\% interval & First reward & Cells \\",
+    ]
+    for before, row in zip([None, *rows], rows, strict=False):
+        is_first = before is None or before["env"] != row["env"]
+        interval = "" if row["low"] is None else f"[{as_figure(row['low'])}, {as_figure(row['high'])}]"
+        numbers = [
+            str(row["seeds"]),
+            as_figure(row["score"]),
+            interval,
+            as_figure(row["first_reward"]),
+            as_figure(row["cells"]),
+        ]
+        names = [labels.env(row["env"]) if is_first else "", labels.agent(row["agent"], row["protocol"])]
+        cells = [f"{{{name.translate(_LATEX)}}}" for name in names] + [number.replace("-", "$-$") for number in numbers]
+        lines += [*[r"\midrule"] * is_first, " & ".join(cells) + r" \\"]
+    path.write_text("\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""]), encoding="utf-8")
 
 
 def write_csv(path: Path, rows: list[Row]) -> None:

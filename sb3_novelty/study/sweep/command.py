@@ -8,13 +8,14 @@ import time
 from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from rich.progress import BarColumn, Progress, Task, TextColumn, TimeRemainingColumn
 
+from sb3_novelty.resume.signals import STOP_SIGNALS
 from sb3_novelty.study.sweep.local import LocalPool
 from sb3_novelty.study.sweep.plan import claim, plan
 from sb3_novelty.study.sweep.run import BusyError, Run
-from sb3_novelty.study.sweep.slurm import SlurmPool
 
 _SECONDS_BETWEEN_LINES = 60
 
@@ -74,7 +75,7 @@ def sweep(args: Namespace) -> int:
     runs = plan(args)
     finished = {run.folder for run in runs if run.is_finished()}
     unfinished = [run for run in runs if run.folder not in finished]
-    pool = SlurmPool(unfinished, args.partition, args.gpus, args.time) if args.slurm else LocalPool(unfinished, args.workers)
+    pool = _slurm_pool(unfinished, args) if args.slurm else LocalPool(unfinished, args.workers)
     claim(runs)
     for run in runs:
         if run.folder in finished:
@@ -84,7 +85,7 @@ def sweep(args: Namespace) -> int:
         f"{len(finished)} of {len(runs)} runs are finished." + (f" Training the rest, {pool}." if unfinished else ""),
         flush=True,
     )
-    if args.steps < args.eval_every:
+    if args.eval_every and any(run.steps < args.eval_every for run in runs):
         print(f"No run will be scored: the first evaluation is at step {args.eval_every:,}. Lower --eval-every for that.")
 
     display, left, failures = Display(unfinished), len(unfinished), 0
@@ -111,13 +112,17 @@ def sweep(args: Namespace) -> int:
     return 0
 
 
+def _slurm_pool(runs: list[Run], args: Namespace) -> Any:
+    from sb3_novelty.study.sweep.slurm import SlurmPool  # submitit needs Linux
+
+    return SlurmPool(runs, args.partition, args.gpus, args.time, args.memory)
+
+
 @contextlib.contextmanager
 def _stop_requests() -> Iterator[list[int]]:
     """Collect the signals that would end the process, so that the runs can save first. One that nohup ignores stays so."""
     received: list[int] = []
-    numbers = [
-        number for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if signal.getsignal(number) != signal.SIG_IGN
-    ]
+    numbers = [number for number in STOP_SIGNALS if signal.getsignal(number) != signal.SIG_IGN]
     previous = {number: signal.signal(number, lambda caught, _: received.append(caught)) for number in numbers}
     try:
         yield received

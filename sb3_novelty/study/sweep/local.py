@@ -1,8 +1,9 @@
 """Train runs on this machine, as many at a time as its cores, memory and GPUs allow."""
 
+import signal
 import subprocess
 from collections import Counter
-from typing import IO
+from contextlib import ExitStack
 
 import psutil
 
@@ -20,7 +21,7 @@ class LocalPool:
 
     def __init__(self, runs: list[Run], workers: int | None) -> None:
         self.waiting = list(runs)
-        self._processes: dict[subprocess.Popen[bytes], tuple[Run, IO[str], str | None]] = {}
+        self._processes: dict[subprocess.Popen[bytes], tuple[Run, ExitStack, str | None]] = {}
         self._room = room_on_gpus(runs[0].device) if runs else {}
         cores, limit = core_limit(), memory_limit()
         largest = max((run.memory(on_gpu=bool(self._room)) for run in runs), default=1)
@@ -59,13 +60,14 @@ class LocalPool:
         while self.waiting and len(self._processes) < self.workers:
             run = self.waiting.pop(0)
             try:
-                lock = run.lock()
-                if run.is_finished():  # by another sweep, since this one began
-                    lock.close()
-                    ended.append((run, None))
-                else:
+                with run.lock() as lock:
+                    if run.is_finished():  # by another sweep, since this one began
+                        ended.append((run, None))
+                        continue
+                    run.require_checkpoint()
                     gpu = self._least_busy_gpu()
-                    self._processes[run.start(lock, self.threads, gpu)] = run, lock, gpu
+                    process = run.start(self.threads, gpu)
+                    self._processes[process] = run, lock.pop_all(), gpu
             except OSError as error:
                 ended.append((run, str(error)))
         return ended
@@ -78,7 +80,8 @@ class LocalPool:
     def stop(self) -> str:
         """Have every run save, and wait for that."""
         for process in self._processes:
-            process.terminate()
+            # On Windows, SIGTERM kills at once.
+            process.send_signal(getattr(signal, "CTRL_BREAK_EVENT", signal.SIGTERM))
         for process, (_, lock, _) in self._processes.items():
             process.wait()
             lock.close()

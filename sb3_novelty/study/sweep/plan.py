@@ -1,22 +1,28 @@
 """The runs that a sweep asks for, checked against what its folder already holds."""
 
 import contextlib
-import fcntl
+import importlib.util
 import json
 import re
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock
+from rl_zoo3.utils import ALGOS
 from stable_baselines3.common.utils import get_device
 
 from sb3_novelty.common.precision import Precision, q_network_precision
 from sb3_novelty.common.run_folder import read_json, write_json
 from sb3_novelty.common.saved_state import require_readable
-from sb3_novelty.study.games import find_game
-from sb3_novelty.study.sweep.agents import find_agent, parse_hyperparams, with_grid, zoo_config
-from sb3_novelty.study.sweep.run import SETTINGS_NAME, BusyError, Run, lock_run, saved_steps
+from sb3_novelty.common.settings import choose
+from sb3_novelty.study.families import Atari, family_of
+from sb3_novelty.study.games import find_env, register_envs, short_name, zoo_name
+from sb3_novelty.study.sweep.agents import Agent, find_agent, with_grid, with_method
+from sb3_novelty.study.sweep.config import parse_hyperparams, zoo_config
+from sb3_novelty.study.sweep.run import BusyError, Run, lock_run, saved_steps
 from sb3_novelty.study.zoo_config import BONUS, as_config, depends_on_total, differing, flatten, parts, settings_of
+from sb3_novelty.study.zoo_folders import SETTINGS_NAME
 
 FORMAT_VERSION = 2
 MAX_RUNS = 10_000
@@ -27,14 +33,16 @@ def plan(args: Namespace) -> list[Run]:
     out = args.out.expanduser().resolve()
     if re.search(r"[\[\x00-\x1f]", str(out)):
         raise ValueError(f"The zoo cannot number runs in a path with [ or a control character. Change --out {str(out)!r}.")
-    games, seeds = list(dict.fromkeys(map(find_game, args.games))), list(dict.fromkeys(args.seeds))
-    agents = with_grid([find_agent(word) for word in args.agents], args.set, games)
-    if len(agents) * len(games) * len(seeds) > MAX_RUNS:
-        raise ValueError(
-            f"That is {len(agents) * len(games) * len(seeds):,} runs. Split it into sweeps of {MAX_RUNS:,} or less."
-        )
+    register_envs(args.gym_packages)
+    env_ids, seeds = list(dict.fromkeys(map(find_env, args.envs))), list(dict.fromkeys(args.seeds))
+    agents, options = with_grid(_agents(args, env_ids), args.set, env_ids[0]), _zoo_options(args)
+    if (count := len(agents) * len(env_ids) * len(seeds)) > MAX_RUNS:
+        raise ValueError(f"That is {count:,} runs. Split it into sweeps of {MAX_RUNS:,} or less.")
     # Where the sweep has begun, "auto" must not choose again: the machine may be another.
-    begun_at = next((known["settings"]["precision"] for known in _binding_claims(out).values()), None)
+    begun = _binding_claims(out)
+    begun_at = next((known["settings"]["precision"] for known in begun.values()), None)
+    # Nor may a longer total change the interval between evaluations.
+    intervals = {folder.parent.name: known["settings"]["eval_every"] for folder, known in begun.items()}
     precision: Precision = args.precision or "float32"
     if begun_at and args.precision in (None, "auto"):
         precision = begun_at
@@ -45,17 +53,22 @@ def plan(args: Namespace) -> list[Run]:
     expressions = parse_hyperparams(args.hyperparams)
 
     runs: dict[str, Run] = {}
-    for game in games:
+    for env_id in env_ids:
+        family, name = family_of(env_id), zoo_name(short_name(env_id))
+        steps = args.steps or family.steps
+        eval_every = args.eval_every or intervals.get(name) or family.eval_every(steps)
         for agent in agents:
-            config, hyperparams = zoo_config(agent, game, expressions, args.sticky, precision)
-            protocol = {"eval_every": args.eval_every, "eval_games": args.eval_games, "precision": precision}
+            config, hyperparams = zoo_config(agent, env_id, expressions, args.sticky, precision)
+            protocol = {"eval_every": eval_every, "eval_games": args.eval_games, "precision": precision}
             if depends_on_total(agent.algo, {**config, **hyperparams}):
-                protocol["steps"] = args.steps
+                protocol["steps"] = steps
             # Through JSON, so that it equals itself when it is read back.
             settings = json.loads(json.dumps({"algo": agent.algo, "config": config, "hyperparams": hyperparams, **protocol}))
             for seed in seeds:
-                folder = out / re.sub(r"^\.|[^\w.=+-]", "_", agent.name) / game / f"seed{seed}"
-                run = Run(folder, agent.name, game, seed, args.steps, settings, args.device, args.keep_replay)
+                folder = out / re.sub(r"^\.|[^\w.=+-]", "_", agent.name) / name / f"seed{seed}"
+                run = Run(
+                    folder, agent.name, env_id, seed, steps, settings, args.device, args.keep_replay, options, args.tensorboard
+                )
                 if runs.setdefault(str(folder).lower(), run) != run:
                     raise ValueError(
                         f"Two agents would share the folder {folder.parents[1]}. Rename the file of {agent.name!r}."
@@ -63,12 +76,31 @@ def plan(args: Namespace) -> list[Run]:
     return sorted(runs.values(), key=lambda run: seeds.index(run.seed))
 
 
+def _agents(args: Namespace, env_ids: list[str]) -> list[Agent]:
+    on_atari = all(isinstance(family_of(env_id), Atari) for env_id in env_ids)
+    if not (args.agents or args.methods or args.algo) and on_atari:
+        return [*map(find_agent, ["nature", "ae", "dae"])]
+    if args.agents and args.algo and not args.methods:
+        raise ValueError("--algo goes with --methods. An agent's algorithm is the first word of its file's name.")
+    algo = choose("--algo", args.algo or ("dqn" if on_atari else "ppo"), ALGOS)
+    methods = args.methods or ([] if args.agents else ["none", "dae"])
+    return [*map(find_agent, args.agents), *(with_method(algo, word) for word in methods)]
+
+
+def _zoo_options(args: Namespace) -> tuple[str, ...]:
+    """Words for the zoo's command that change nothing that is learnt."""
+    if args.track and importlib.util.find_spec("wandb") is None:
+        raise ValueError("--track needs Weights & Biases. Run: pip install wandb")
+    named = {"wandb-project-name": args.wandb_project_name, "wandb-entity": args.wandb_entity}
+    packages = ["--gym-packages", *args.gym_packages] if args.gym_packages else []
+    return (*packages, *["--track"] * args.track, *(f"--{name}={value}" for name, value in named.items() if value))
+
+
 def claim(runs: list[Run]) -> None:
     """Write each run's settings into its folder, unless any of them would mix with other settings."""
     out = runs[0].folder.parents[2]
     out.mkdir(parents=True, exist_ok=True)
-    with (out / "lock").open("a") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with FileLock(out / "lock"):
         by_folder = _binding_claims(out)
         by_agent_and_game = {folder.parent: known for folder, known in by_folder.items()}
         for other in {known["settings"]["precision"] for known in by_folder.values()} - {runs[0].settings["precision"]}:
@@ -78,16 +110,13 @@ def claim(runs: list[Run]) -> None:
                 _require_same_settings(run, by_agent_and_game[run.folder.parent])
             if run.attempts() and not (run.folder / SETTINGS_NAME).exists():
                 raise ValueError(f"{run.folder} holds a run whose settings are unknown. Move it away, or change --out.")
-            if 0 < (saved := saved_steps(run.folder)) < run.steps and run.checkpoint() is None:
-                raise ValueError(
-                    f"{run.folder} ended at step {saved:,} and has no checkpoint, which only --keep-replay keeps. "
-                    f"Use --steps {saved}, or change --out."
-                )
         for run in runs:
             # A command that forgets a longer total, or --keep-replay, must not cost a checkpoint.
             known = by_folder.get(run.folder, {"steps": 0, "keep_replay": False})
             kept = {"steps": max(run.steps, known["steps"]), "keep_replay": run.keep_replay or known["keep_replay"]}
             content = {"format_version": FORMAT_VERSION, "agent": run.agent, **kept, "settings": run.settings}
+            if content == known:
+                continue
             run.folder.mkdir(parents=True, exist_ok=True)
             with contextlib.nullcontext() if run.folder in by_folder else lock_run(run.folder):
                 write_json(run.folder / SETTINGS_NAME, content)

@@ -1,49 +1,52 @@
 """One run of a sweep: its folder, its state, and the zoo process that trains it."""
 
 import contextlib
-import fcntl
 import os
 import re
-import signal
+import shutil
 import subprocess
 import sys
-import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import yaml
+from filelock import FileLock, Timeout
 
 from sb3_novelty.common.run_folder import RECORD_NAME, read_json
 from sb3_novelty.common.whole_files import copy_whole, is_whole_agent
 from sb3_novelty.resume.checkpoint import FOLDER_NAME, Checkpoint
-from sb3_novelty.study.games import SUFFIX
-from sb3_novelty.study.usage import USAGE_NAME, UsageCallback
+from sb3_novelty.study.families import Atari, family_of
+from sb3_novelty.study.games import short_name, zoo_name
+from sb3_novelty.study.usage import TRAINING_LOCK_NAME, USAGE_NAME, UsageCallback
+from sb3_novelty.study.zoo_config import algorithm_settings
+from sb3_novelty.study.zoo_folders import SETTINGS_NAME
 
-SETTINGS_NAME = "sweep_run.json"
 LOG_NAME = "train.log"
 
 _PROCESS_BYTES = 1_300_000_000  # at its peak, while the autoencoder is fitted or a checkpoint is written
 _CUDA_HOST_BYTES = 1_500_000_000  # CUDA's libraries
 _COMPRESSED_FRAME_BYTES = 1_200  # above the busiest game that we measured
 _STACK_BYTES = 4 * 84 * 84
+_OTHER_OBSERVATION_BYTES = 1_000  # MiniGrid's view. Larger observations need --workers or --memory.
+# A finished run's checkpoint stays while the disk has room for this many more, and for a few zips.
+_SPARE_CHECKPOINTS, _SPARE_BYTES = 10, 1_000_000_000
 
 
 class BusyError(OSError):
     """Another sweep holds the run."""
 
 
-def lock_run(folder: Path) -> IO[str]:
-    """Held until every process that has the file has closed it, however they end."""
-    file = (folder / "lock").open("a")
-    # Another sweep that is only looking holds it for a moment.
-    for _ in range(5):
-        with contextlib.suppress(BlockingIOError):
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            return file
-        time.sleep(0.01)
-    file.close()
-    raise BusyError("another sweep is training it")
+def lock_run(folder: Path) -> contextlib.ExitStack:
+    """Take the sweep's lock, unless a zoo process that has outlived its own sweep is still training."""
+    with contextlib.ExitStack() as held:
+        try:
+            # Another sweep that is only looking holds them for a moment.
+            held.enter_context(FileLock(folder / "lock", timeout=0.05))
+            with FileLock(folder / TRAINING_LOCK_NAME, timeout=0.05):
+                return held.pop_all()
+        except Timeout:
+            raise BusyError("another sweep is training it") from None
 
 
 def saved_steps(folder: Path) -> int:
@@ -53,26 +56,29 @@ def saved_steps(folder: Path) -> int:
 
 @dataclass(frozen=True)
 class Run:
-    """The zoo's log folder for one agent, game and seed. Each start or resume adds a numbered zoo folder to it.
+    """The zoo's log folder for one agent, env and seed. Each start or resume adds a numbered zoo folder to it.
 
     :param settings: All that decides what is learnt and how it is scored.
+    :param zoo_options: Further words for the zoo's command.
     """
 
     folder: Path
     agent: str
-    game: str
+    env_id: str
     seed: int
     steps: int
     settings: dict[str, Any]
     device: str
     keep_replay: bool
+    zoo_options: tuple[str, ...]
+    tensorboard: bool
 
     def __str__(self) -> str:
-        return f"{self.agent}, {self.game}, seed {self.seed}"
+        return f"{self.agent}, {short_name(self.env_id)}, seed {self.seed}"
 
     def attempts(self) -> list[Path]:
         """The zoo's folders, newest first."""
-        folders = [path for path in self.folder.glob(f"*/{self.game}{SUFFIX}_*") if re.search(r"_\d+$", path.name)]
+        folders = [path for path in self.folder.glob(f"*/{zoo_name(self.env_id)}_*") if re.search(r"_\d+$", path.name)]
         return sorted(folders, key=lambda path: -int(path.name.rpartition("_")[2]))
 
     def checkpoint(self) -> Checkpoint | None:
@@ -105,32 +111,40 @@ class Run:
             each = _COMPRESSED_FRAME_BYTES
         else:
             # Twice, for the copy that pickling makes.
-            each = 2 * _STACK_BYTES * (1 if config.get("optimize_memory_usage") else 2)
-        off_policy = "dqn" in self.settings["algo"]
+            observation = _STACK_BYTES if isinstance(family_of(self.env_id), Atari) else _OTHER_OBSERVATION_BYTES
+            each = 2 * observation * (1 if config.get("optimize_memory_usage") else 2)
+        off_policy = "buffer_size" in algorithm_settings(self.settings["algo"])
         stored = config.get("buffer_size", 10**6) if off_policy else 2 * config.get("n_steps", 2048) * config.get("n_envs", 1)
         process = _PROCESS_BYTES + _CUDA_HOST_BYTES * on_gpu
         return process + each * (min(stored, self.steps) if each == _COMPRESSED_FRAME_BYTES else stored)
 
-    def lock(self) -> IO[str]:
-        file = lock_run(self.folder)
+    def lock(self) -> contextlib.ExitStack:
+        held = lock_run(self.folder)
         if read_json(self.folder / SETTINGS_NAME).get("settings") != self.settings:
-            file.close()
+            held.close()
             raise BusyError("another sweep has given it other settings")
-        return file
+        return held
 
-    def start(self, lock: IO[str], threads: int, gpu: str | None = None) -> "subprocess.Popen[bytes]":
-        """Start the zoo, from the newest checkpoint if there is one. It shares the lock, in case the sweep dies first.
+    def require_checkpoint(self) -> None:
+        if (saved := self.saved_steps()) and self.checkpoint() is None:
+            raise OSError(f"it ended at step {saved:,}, and has no checkpoint to go on from. To train it anew, move it away")
+
+    def start(self, threads: int, gpu: str | None = None) -> "subprocess.Popen[bytes]":
+        """Start the zoo, from the newest checkpoint if there is one. Call this with the lock held.
 
         :param gpu: The one GPU that the run is to see.
         """
         settings, config_file = self.settings, self.folder / "zoo.yml"
         config = {**settings["config"], "n_timesteps": self.steps}
         config["callback"] = [*config["callback"], f"{UsageCallback.__module__}.{UsageCallback.__name__}"]
-        config_file.write_text(yaml.safe_dump({"atari": config}), encoding="utf-8")
+        # ARS shows its callbacks no observations.
+        if settings["algo"] != "ars" and "CellCountCallback" not in str(config["callback"]):
+            config["callback"].append({"sb3_novelty.CellCountCallback": {"log_every": max(settings["eval_every"] // 10, 1)}})
+        config_file.write_text(yaml.safe_dump({self.env_id: config}), encoding="utf-8")
         checkpoint = self.checkpoint()
         options = {
             "algo": settings["algo"],
-            "env": self.game + SUFFIX,
+            "env": self.env_id,
             "conf-file": config_file,
             "log-folder": self.folder,
             "seed": self.seed,
@@ -138,10 +152,12 @@ class Run:
             "eval-episodes": settings["eval_games"],
             "num-threads": threads,
             "device": self.device if gpu is None else "cuda",
-            "log-interval": 200,
+            "log-interval": 200 if "buffer_size" in algorithm_settings(settings["algo"]) else 5,  # episodes, or rollouts
+            **({"tensorboard-log": self.folder / "tensorboard"} if self.tensorboard else {}),
             **({"trained-agent": checkpoint.zip} if checkpoint else {}),
         }
         command = [sys.executable, "-u", "-m", "rl_zoo3.train", *(f"--{name}={value}" for name, value in options.items())]
+        command += self.zoo_options
         if expressions := settings["hyperparams"]:
             command += ["--hyperparams", *(f"{name}:{expression}" for name, expression in expressions.items())]
         if isinstance(env_kwargs := config.get("env_kwargs"), dict) and env_kwargs:
@@ -154,10 +170,9 @@ class Run:
                 stdout=log,
                 stderr=log,
                 env={**os.environ, "OMP_NUM_THREADS": str(threads), **({} if gpu is None else {"CUDA_VISIBLE_DEVICES": gpu})},
-                pass_fds=[lock.fileno()],
-                # Stopping is the sweep's to pass on. Slurm's warning goes to every process, and would kill this one unsaved.
+                # Stopping is the sweep's to pass on. Each system ignores the other's way to say so.
                 start_new_session=True,
-                preexec_fn=lambda: signal.signal(signal.SIGUSR2, signal.SIG_IGN),
+                creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
             )
 
     def conclude(self) -> None:
@@ -165,11 +180,12 @@ class Run:
         claim = read_json(self.folder / SETTINGS_NAME)
         if self.saved_steps() < claim["steps"] or (checkpoint := self.checkpoint()) is None:
             return
-        final = checkpoint.folder.parent / f"{self.game}{SUFFIX}.zip"
+        final = checkpoint.folder.parent / f"{zoo_name(self.env_id)}.zip"
         if not is_whole_agent(final):
             # The zoo was killed after the last checkpoint, and before its own last save.
             copy_whole(checkpoint.zip, final)
-        if not claim["keep_replay"]:
+        size = sum(file.stat().st_size for file in checkpoint.folder.iterdir())
+        if not claim["keep_replay"] and shutil.disk_usage(self.folder).free < _SPARE_CHECKPOINTS * size + _SPARE_BYTES:
             checkpoint.remove()
 
     def failure(self) -> str:

@@ -1,4 +1,4 @@
-"""Stills: the first layer's filters, their responses, and the most novel moments."""
+"""Stills: the first layer's filters, their responses, the most novel moments, and where the agent has been."""
 
 from pathlib import Path
 
@@ -29,6 +29,19 @@ class MostNovel:
             self.moments = sorted([*kept, moment], key=lambda other: -(other.bonus or 0))[:_MOMENTS]
 
 
+def as_rgb(image: np.ndarray) -> np.ndarray:
+    """:param image: As the bonus sees it: (channels, height, width)."""
+    return (image if len(image) == 3 else image[[-1] * 3]).transpose(1, 2, 0)
+
+
+def with_heat(image: np.ndarray, heat: np.ndarray | None, player: Player) -> np.ndarray:
+    """Full red is where a twentieth of the frame would hold an error of the normaliser's size, so frames compare."""
+    if heat is None or player.bonus is None:
+        return as_rgb(image)
+    share = np.minimum(heat * heat.size / 20 / (player.bonus.formula.normaliser or 1), 0.7)[..., None]
+    return (as_rgb(image) * (1 - share) + share * np.array([255, 0, 0])).astype(np.uint8)
+
+
 def _grid(title: str, rows: int, columns: int, cell: tuple[float, float]) -> tuple[Figure, np.ndarray]:
     figure = Figure(figsize=(max(columns * cell[0], 6), rows * cell[1] + 0.5), layout="constrained")
     figure.suptitle(title, fontsize=11)
@@ -39,7 +52,9 @@ def _grid(title: str, rows: int, columns: int, cell: tuple[float, float]) -> tup
 
 
 def save_first_layer(player: Player, moment: Moment, folder: Path) -> None:
-    layer = next(module for module in player.model.policy.modules() if isinstance(module, nn.Conv2d))
+    layer = next((module for module in player.model.policy.modules() if isinstance(module, nn.Conv2d)), None)
+    if layer is None or isinstance(moment.stack, dict):
+        return
     with th.no_grad():
         filters, responses = layer.weight.detach().numpy(), layer(th.from_numpy(moment.stack) / 255).relu().numpy()
 
@@ -59,15 +74,27 @@ def save_first_layer(player: Player, moment: Moment, folder: Path) -> None:
 
 
 def save_most_novel(player: Player, moments: list[Moment], path: Path) -> None:
-    figure, grid = _grid("The most novel moments", 4, len(moments), (1.8, 1.9))
-    for moment, column in zip(moments, grid.T, strict=True):
+    columns = []
+    for moment in moments:
         assert moment.transition is not None
         before, _, after = moment.transition
-        column[0].imshow(moment.screen)
-        column[0].set_title(f"step {moment.step:,}: {moment.bonus:.2g}", fontsize=9)
-        pictures = {"before": before, "after": after, "reconstructed": player.reconstruction(after)}
-        for (title, frames), axes in zip(pictures.items(), column[1:], strict=True):
-            if frames is not None:
-                axes.imshow(frames[0, -1], cmap="gray", vmin=0, vmax=255)
-                axes.set_title(title, fontsize=9)
+        pictures = {f"step {moment.step:,}: {moment.bonus:.2g}": moment.screen}
+        if after.ndim == 4:
+            heat, rebuilt = player.error_map(moment.transition), player.reconstruction(after)
+            pictures["before"] = as_rgb(before[0])
+            pictures["after" if heat is None else "after, with the error"] = with_heat(after[0], heat, player)
+            pictures |= {} if rebuilt is None else {"reconstructed": as_rgb(rebuilt[0])}
+        columns.append(pictures)
+    figure, grid = _grid("The most novel moments", len(columns[0]), len(columns), (1.8, 1.9))
+    for pictures, column in zip(columns, grid.T, strict=True):
+        for (title, picture), axes in zip(pictures.items(), column, strict=True):
+            axes.imshow(picture)
+            axes.set_title(title, fontsize=9)
+    figure.savefig(path)
+
+
+def save_places(player: Player, screen: np.ndarray, path: Path) -> None:
+    figure = Figure(figsize=(6, 5), layout="constrained")
+    if (heat := player.scene.draw_places(figure.add_subplot(title="Where the agent has been"), screen)) is not None:
+        figure.colorbar(heat, label="steps")
     figure.savefig(path)

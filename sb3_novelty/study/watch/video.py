@@ -1,15 +1,17 @@
 """Draw a moment of play: the game, the agent's values, what the autoencoder keeps, and the recent bonuses."""
 
 import functools
+import math
 from collections import deque
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from sb3_novelty.study.watch.pictures import as_rgb, with_heat
 from sb3_novelty.study.watch.player import Moment, Player
 
-FRAMES_PER_SECOND = 15  # a step is 4 of the console's 60 frames
-_HEIGHT, _SCREEN_WIDTH, _VALUES_WIDTH, _BONUS_WIDTH = 448, 320, 272, 368
+_HEIGHT, _VALUES_WIDTH, _BONUS_WIDTH = 448, 272, 368
+_MOST_VALUES = 18
 _PICTURE = 168
 _HISTORY = 2 * _PICTURE
 _INK, _DIM, _BAR, _MARK, _BACKGROUND = "#eeeeee", "#999999", "#4c8fc7", "#ffb14e", "#161616"
@@ -26,19 +28,23 @@ def _glyph(character: str) -> tuple[Image.Image, float]:
 class Canvas:
     def __init__(self, player: Player) -> None:
         self._player = player
-        self.size = _SCREEN_WIDTH + _VALUES_WIDTH + (_BONUS_WIDTH if player.bonus else 0), _HEIGHT
+        self._action_names = player.scene.action_names()[:_MOST_VALUES]
         self._bonuses: deque[float] = deque(maxlen=_HISTORY)
 
     def draw(self, moment: Moment) -> Image.Image:
-        self._image = Image.new("RGB", self.size, _BACKGROUND)
+        height, width, _ = moment.screen.shape
+        zoom = min((_HEIGHT - 28) / height, 640 / width)
+        # A video's sides must be multiples of 16.
+        left = max(16 * math.ceil(width * zoom / 16), 320)
+        self._image = Image.new("RGB", (left + _VALUES_WIDTH + _BONUS_WIDTH * bool(self._player.bonus), _HEIGHT), _BACKGROUND)
         self._pen = ImageDraw.Draw(self._image)
         self._text(8, 7, f"{self._player.env_id}, step {moment.step:,}")
-        self._paste(moment.screen, 0, 28, (_SCREEN_WIDTH, _HEIGHT - 28))
-        self._draw_values(moment, _SCREEN_WIDTH + 14)
+        self._paste(moment.screen, 0, 28, (int(width * zoom), int(height * zoom)))
+        self._draw_values(moment, left + 14)
         if moment.bonus is not None:
             self._bonuses.append(moment.bonus)
-            self._draw_frames(moment, _SCREEN_WIDTH + _VALUES_WIDTH + 12)
-            self._draw_bonuses(_SCREEN_WIDTH + _VALUES_WIDTH + 12)
+            self._draw_frames(moment, left + _VALUES_WIDTH + 12)
+            self._draw_bonuses(left + _VALUES_WIDTH + 12)
         return self._image
 
     def _text(self, x: float, y: int, text: str, colour: str = _INK) -> None:
@@ -51,27 +57,32 @@ class Canvas:
         self._image.paste(Image.fromarray(pixels).resize(size, Image.Resampling.NEAREST), (x, y))
 
     def _draw_values(self, moment: Moment, left: int) -> None:
-        self._text(left, 7, f"{self._player.value_name}; orange is the action taken")
+        is_choice = np.ndim(moment.action) == 0
+        self._text(left, 7, self._player.value_name + "; orange is the action taken" * is_choice)
         values = self._player.values(moment)
         # Actions differ by little, so the bars span the lowest to the highest.
         lengths = 2 + 88 * (values - values.min()) / (np.ptp(values) or 1)
-        for action, name in enumerate(self._player.action_names):
-            top, taken = 32 + 23 * action, action == moment.action
-            self._text(left, top, name.lower(), _MARK if taken else _DIM)
+        for action, name in enumerate(self._action_names[: len(values)]):
+            top, taken = 32 + 23 * action, is_choice and action == moment.action
+            self._text(left, top, name, _MARK if taken else _DIM)
             self._text(left + 96, top, f"{values[action]:.3f}", _MARK if taken else _INK)
             self._pen.rectangle((left + 150, top + 2, left + 150 + lengths[action], top + 13), _MARK if taken else _BAR)
 
     def _draw_frames(self, moment: Moment, left: int) -> None:
         assert moment.transition is not None
         seen = moment.transition.next_observations
-        pictures = {"What the bonus sees": seen, "Its reconstruction": self._player.reconstruction(seen)}
-        for place, (title, frames) in enumerate(pictures.items()):
-            if frames is not None:
-                self._text(left + place * (_PICTURE + 8), 7, title)
-                self._paste(frames[0, -1], left + place * (_PICTURE + 8), 28, (_PICTURE, _PICTURE))
+        self._text(left, 200, f"Error: {moment.error:.3g}, times {moment.episodic:.3g} for this episode", _DIM)
+        if seen.ndim != 4:
+            return
+        heat, rebuilt = self._player.error_map(moment.transition), self._player.reconstruction(seen)
+        self._text(left, 7, "What the bonus sees" if heat is None else "The error, in red")
+        self._paste(with_heat(seen[0], heat, self._player), left, 28, (_PICTURE, _PICTURE))
+        if rebuilt is not None:
+            self._text(left + _PICTURE + 8, 7, "The reconstruction")
+            self._paste(as_rgb(rebuilt[0]), left + _PICTURE + 8, 28, (_PICTURE, _PICTURE))
 
     def _draw_bonuses(self, left: int) -> None:
-        top, bottom, peak = 258, _HEIGHT - 30, max(self._bonuses) or 1
+        top, bottom, peak = 262, _HEIGHT - 30, max(self._bonuses) or 1
         self._text(left, top - 42, f"Bonus: {self._bonuses[-1]:.2g}")
         self._text(left, top - 18, f"{peak:.2g}", _DIM)
         self._text(left, bottom + 6, f"the last {_HISTORY} steps", _DIM)

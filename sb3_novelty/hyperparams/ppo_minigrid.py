@@ -1,0 +1,3 @@
+from sb3_novelty.hyperparams import load
+
+hyperparams = load(__name__)

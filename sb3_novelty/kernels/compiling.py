@@ -1,0 +1,38 @@
+"""How the kernels are compiled."""
+
+import contextlib
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from numba import njit
+from numba.core import event
+
+
+def kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
+    """numba's ``njit``, with a cache on disk if there is a folder that can be written to."""
+
+    def compile_later(function: Callable[..., Any]) -> Any:
+        compiled = njit(**options)(function)
+        with contextlib.suppress(RuntimeError):
+            compiled.enable_caching()
+        return compiled
+
+    return compile_later
+
+
+def announcing(what: str) -> contextlib.AbstractContextManager:
+    """Say so, once, if a kernel is compiled in this context and not read from the cache."""
+    return event.install_listener("numba:compile", _Announcer(what))
+
+
+class _Announcer(event.Listener):
+    def __init__(self, what: str) -> None:
+        self._line = f"sb3-novelty: Compiling {what} for this machine, which takes a few seconds the first time.\n"
+
+    def on_start(self, _event: event.Event) -> None:
+        print(self._line, end="", file=sys.stderr, flush=True)
+        self._line = ""
+
+    def on_end(self, _event: event.Event) -> None:
+        """Nothing more is said."""
