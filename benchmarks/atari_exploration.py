@@ -1,24 +1,17 @@
 """Does the bonus find on Atari what plain DQN cannot? ``python -m benchmarks.atari_exploration``
 
-Each run follows the short recipe, and adds its row to docs/data/atari_exploration.csv as it ends. Runs that are
-already there are skipped, and the table is printed at the end.
+Each run follows the short recipe. The figures go to docs/data/atari_exploration.csv.
 """
 
-import argparse
-import csv
 import math
-import multiprocessing
-from concurrent.futures import ProcessPoolExecutor, as_completed
-from pathlib import Path
 
-import numpy as np
-import torch as th
 from stable_baselines3 import DQN
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecFrameStack
 
+from benchmarks.jobs import complete, print_table
 from sb3_novelty import (
     CellCountCallback,
     FrameReplayBuffer,
@@ -29,11 +22,10 @@ from sb3_novelty import (
     VecNoveltyBonus,
 )
 
-DATA = Path(__file__).parents[1] / "docs" / "data" / "atari_exploration.csv"
 AGENTS = {"none": None, "dae": {}, "shuffled": {"shuffle": True}, "rnd": {"method": "rnd"}}
 # The bytes of RAM with the room, and the player's x and y, from Anand et al. (2019), "Unsupervised state representation
 # learning in Atari".
-PLACE_BYTES = {"MontezumaRevenge": (3, 42, 43), "Venture": (90, 85, 26), "PrivateEye": (92, 63, 86), "Pitfall": (1, 97, 105)}
+PLACE_BYTES = {"MontezumaRevenge": (3, 42, 43), "Venture": (90, 85, 26)}
 # Each game's steps, and each agent's number of seeds.
 PLAN = {
     "Freeway": (200_000, {"dae": 5, "none": 3, "shuffled": 3, "rnd": 3}),
@@ -43,6 +35,13 @@ PLAN = {
     "Seaquest": (300_000, {"dae": 3, "none": 3}),
 }
 FIRST_SEED = 11  # the defaults were chosen on lower seeds
+JOBS = [
+    (game, agent, FIRST_SEED + number)
+    for game, (_, seeds) in PLAN.items()
+    for number in range(max(seeds.values()))
+    for agent in seeds
+    if number < seeds[agent]
+]
 EVALUATION_GAMES = 10
 
 
@@ -94,60 +93,13 @@ def evaluate(model: DQN, game: str, seed: int) -> float:
     return float(evaluate_policy(model, env, EVALUATION_GAMES, deterministic=False)[0])
 
 
-def run(game: str, agent: str, seed: int, device: str) -> dict[str, object]:
-    th.set_num_threads(1)
-    model, callbacks = short_recipe(game, AGENTS[agent], seed, device)
+def run(game: str, agent: str, seed: int) -> dict[str, float]:
+    model, callbacks = short_recipe(game, AGENTS[agent], seed)
     tally, cells = Tally(game), CellCountCallback()
     model.learn(PLAN[game][0], [*callbacks, tally, cells])
-    found = {"rewards": tally.rewards, "places": len(tally.places) or "", "cells": cells.count}
-    return {
-        "game": game,
-        "agent": agent,
-        "seed": seed,
-        "score": evaluate(model, game, seed),
-        **found,
-        "device": model.device.type,
-    }
-
-
-def read_rows(path: Path) -> list[dict[str, str]]:
-    return list(csv.DictReader(path.read_text().splitlines())) if path.exists() else []
-
-
-def print_table(rows: list[dict[str, str]]) -> None:
-    for game, (_, seeds) in PLAN.items():
-        for agent in seeds:
-            own = sorted(
-                (row for row in rows if (row["game"], row["agent"]) == (game, agent)), key=lambda row: int(row["seed"])
-            )
-            for name in ("score", "rewards", "places", "cells"):
-                if values := [float(row[name]) for row in own if row[name]]:
-                    print(f"{game:18}{agent:10}{name:9}{np.mean(values):9.1f}   {', '.join(f'{value:g}' for value in values)}")
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--games", nargs="+", choices=PLAN, default=list(PLAN))
-    parser.add_argument("--agents", nargs="+", choices=AGENTS, default=list(AGENTS))
-    parser.add_argument("--workers", type=int, default=2, help="one-thread runs at a time")
-    parser.add_argument("--device", default="auto")
-    parser.add_argument("--data", type=Path, default=DATA)
-    args = parser.parse_args()
-    done = {(row["game"], row["agent"], int(row["seed"])) for row in read_rows(args.data)}
-    wanted = [
-        (game, agent, FIRST_SEED + number)
-        for game in args.games
-        for number in range(max(PLAN[game][1].values()))
-        for agent, seeds in PLAN[game][1].items()
-        if number < seeds and agent in args.agents
-    ]
-    with ProcessPoolExecutor(args.workers, multiprocessing.get_context("spawn")) as pool:
-        for future in as_completed([pool.submit(run, *key, args.device) for key in wanted if key not in done]):
-            row = future.result()
-            with args.data.open("a", newline="") as file:
-                csv.writer(file, lineterminator="\n").writerows([row.values()] if file.tell() else [row.keys(), row.values()])
-    print_table(read_rows(args.data))
+    places = {"places": len(tally.places)} if tally.places else {}
+    return {"score": evaluate(model, game, seed), "rewards": tally.rewards, "cells": cells.count, **places}
 
 
 if __name__ == "__main__":
-    main()
+    print_table(complete("atari_exploration", JOBS, run, __doc__))

@@ -1,11 +1,28 @@
 """Deep Sea (Osband et al., 2019): only a run of right moves finds the reward, and each of them costs a little."""
 
+from typing import Any
+
 import gymnasium as gym
 import numpy as np
 from stable_baselines3 import DQN
 from stable_baselines3.common.callbacks import BaseCallback
 
 from sb3_novelty import NoveltyCallback, VecNoveltyBonus
+
+DQN_SETTINGS = {
+    "learning_rate": 1e-3,
+    "batch_size": 64,
+    "learning_starts": 200,
+    "train_freq": 2,
+    "target_update_interval": 100,
+    "exploration_final_eps": 0.03,
+}
+SET_UPS: dict[str, dict[str, Any]] = {
+    "deep sea": {},
+    "deep sea, discrete": {"discrete": True, "batch_size": 32, "train_freq": 4, "target_update_interval": 250},
+    "deep sea, late start": {"learning_rate": 5e-4, "learning_starts": 1000, "train_freq": 1, "exploration_final_eps": 0.1},
+    "deep sea 24": {"size": 24, "episodes": 2500, "exploration_fraction": 0.02},
+}
 
 
 class DeepSea(gym.Env):
@@ -38,6 +55,13 @@ class DeepSea(gym.Env):
         return cells.ravel()
 
 
+def numbered(env: DeepSea) -> gym.Env:
+    """The cell's number in place of its one-hot vector. No later step is in cell 1, so that stands for the end."""
+    return gym.wrappers.TransformObservation(
+        env, lambda cells: cells.argmax() if cells.any() else 1, gym.spaces.Discrete(env.size**2)
+    )
+
+
 class StopAtGoal(BaseCallback):
     found = False
 
@@ -47,24 +71,18 @@ class StopAtGoal(BaseCallback):
 
 
 def dive(
-    bonus: dict | None, seed: int, size: int = 14, episodes: int = 1500, exploration_fraction: float = 0.1
+    bonus: dict | None, seed: int, size: int = 14, episodes: int = 1500, discrete: bool = False, **settings: Any
 ) -> dict[str, float]:
     """Run DQN until it first reaches the goal, with these settings for the bonus or without one."""
-    env = DeepSea(size, seed)
-    stop = StopAtGoal()
+    sea, stop = DeepSea(size, seed), StopAtGoal()
+    env = numbered(sea) if discrete else sea
     model = DQN(
         "MlpPolicy",
         env if bonus is None else VecNoveltyBonus(env, **bonus),
-        learning_rate=1e-3,
-        batch_size=64,
-        learning_starts=200,
-        train_freq=2,
-        target_update_interval=100,
-        exploration_final_eps=0.03,
-        exploration_fraction=exploration_fraction,
         buffer_size=size * episodes,
         policy_kwargs={"optimizer_kwargs": {"fused": True}},
         seed=seed,
+        **DQN_SETTINGS | settings,
     )
     model.learn(size * episodes, [stop] if bonus is None else [stop, NoveltyCallback()])
-    return {"episodes_to_goal": model.num_timesteps // size if stop.found else np.nan, "cells_visited": len(env.visited)}
+    return {"episodes_to_goal": model.num_timesteps // size if stop.found else np.nan, "cells_visited": len(sea.visited)}

@@ -20,6 +20,7 @@ from stable_baselines3.common.env_util import make_atari_env, make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecEnv, VecFrameStack
 
+from benchmarks import peers
 from sb3_novelty import FrameReplayBuffer, NatureAtariWrapper, NaturePolicy, NoveltyCallback, ResumeCallback, VecNoveltyBonus
 from sb3_novelty.study.usage import peak_resident
 
@@ -65,6 +66,7 @@ def bytes_per_transition(kind: str, game: str, transitions: int = 30_000) -> flo
     rows, settings = recorded_play(game), {}
     buffer_class = {"stock": ReplayBuffer, "ours": FrameReplayBuffer}.get(kind)
     if buffer_class is None:
+        peers.make_importable()
         from sb3_extra_buffers.compressed import CompressedReplayBuffer as buffer_class
 
         shared = kind.endswith("optimize_memory_usage")

@@ -5,8 +5,6 @@ import os
 import sys
 import time
 
-import numpy as np
-import torch as th
 from stable_baselines3.common.callbacks import BaseCallback
 
 REPLY = "timed:"
@@ -24,6 +22,8 @@ class TakeTurns(BaseCallback):
         self.started, self.first_step, self.seconds, self.bonus_training = 0.0, 0, 0.0, 0.0
 
     def _on_training_start(self) -> None:
+        # An agent that is resumed has warmed up long ago.
+        self.first_possible = max(self.settled_at, self.model.num_timesteps + 64)
         if hasattr(self.model, "sb3_novelty_bonus"):
             bonus = self.model.sb3_novelty_bonus.owner
             train = bonus.train
@@ -38,7 +38,7 @@ class TakeTurns(BaseCallback):
     def _on_rollout_start(self) -> None:
         elapsed, step = time.perf_counter() - self.started, self.model.num_timesteps
         # Whole periods of 32 steps, so that each turn holds its share of the bonus's updates.
-        if step < self.settled_at or elapsed < self.seconds or step % 32:
+        if step < self.first_possible or elapsed < self.seconds or step % 32:
             return
         result = {"speed": (step - self.first_step) / elapsed, "bonus_training_share": self.bonus_training / elapsed}
         print(REPLY + json.dumps(result), flush=True)
@@ -48,29 +48,3 @@ class TakeTurns(BaseCallback):
 
     def _on_step(self) -> bool:
         return True
-
-
-class RLeXploreICM(BaseCallback):
-    """RLeXplore's ICM at its defaults: it scores each step, and learns from one replay batch for each DQN update."""
-
-    def _on_training_start(self) -> None:
-        from rllte.xplore.reward import ICM
-
-        self.icm = ICM(self.training_env)
-
-    def _on_step(self) -> bool:
-        step = self.locals
-        if self.num_timesteps > self.model.learning_starts:
-            samples = self.samples(self.model._last_obs, step["actions"], step["new_obs"], step["rewards"], step["dones"])
-            step["rewards"] += self.icm.compute(samples, sync=False).numpy().ravel()
-        return True
-
-    def _on_rollout_end(self) -> None:
-        if self.num_timesteps > self.model.learning_starts:
-            batch = self.model.replay_buffer.sample(32)
-            self.icm.update(self.samples(batch[0], batch.actions[:, 0], batch[2], batch.rewards[:, 0], batch.dones[:, 0]))
-
-    def samples(self, *columns: np.ndarray | th.Tensor) -> dict[str, th.Tensor]:
-        tensors = [th.as_tensor(column).float().reshape(-1, self.model.n_envs, *column.shape[1:]) for column in columns]
-        names = "observations", "actions", "next_observations", "rewards", "terminateds", "truncateds"
-        return dict(zip(names, [*tensors, tensors[-1]], strict=True))

@@ -2,9 +2,6 @@
 
 import argparse
 import multiprocessing
-import os
-import subprocess
-import sys
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -13,11 +10,9 @@ from typing import Any
 
 import torch as th
 
-from benchmarks import footprint, profile
+from benchmarks import footprint, method_costs, profile
 from benchmarks.throughput import take_turns
 
-# Without their dependencies, which pin old versions of packages that they do not need here.
-PEERS = ["sb3-extra-buffers==0.5.0", "rllte-core==1.0.1", "termcolor", "pynvml==11.5.0"]
 BUFFERS = ["ours", "sb3-extra-buffers", "sb3-extra-buffers, optimize_memory_usage", "stock"]
 
 
@@ -27,7 +22,7 @@ def in_own_process(function: Callable[..., Any], *args: str) -> Any:
 
 
 def show_turns(game: str, names: list[str], args: argparse.Namespace, side_by_side: bool = False) -> dict[str, float]:
-    results = take_turns(names, game, args.rounds, args.seconds, side_by_side)
+    results = take_turns(names, game, args.rounds, args.seconds, side_by_side, args.checkpoint)
     for name, result in results.items():
         low, high = result["range"]
         ratio = f"{result['speed'] / results['stock']['speed']:5.2f}x stock" if "stock" in results else ""
@@ -64,9 +59,14 @@ def precisions(args: argparse.Namespace) -> None:
         show_turns(game, ["stock", "dae", "dae, bfloat16"], args)
 
 
+def trained(args: argparse.Namespace) -> None:
+    """An older agent's batches have more distinct patches."""
+    for together in (False, True) if args.checkpoint else ():
+        show_turns(args.games[0], ["stock", "dae", "dae, trained"], args, together)
+
+
 def other_bonuses(args: argparse.Namespace) -> None:
-    show_turns(args.games[0], ["stock", "stock + dae", "stock, 4 envs + RLeXplore ICM", "rnd", "icm"], args)
-    show_turns(args.games[0], ["ppo dae", "ppo rnd", "ppo icm"], args)
+    show_turns(args.games[0], ["stock", "stock + dae", "rnd", "icm"], args)
 
 
 def replay_memory(args: argparse.Namespace) -> None:
@@ -87,8 +87,11 @@ PARTS = {
     "learning": learning,
     "gpu": gpu,
     "side-by-side": side_by_side,
+    "trained": trained,
     "precision": precisions,
     "other-bonuses": other_bonuses,
+    "minigrid": figures_of(method_costs.beside_ppo),
+    "methods": figures_of(method_costs.for_each_step),
     "profile": figures_of(profile.milliseconds_per_update),
     "replay-memory": replay_memory,
     "full-buffer": figures_of(footprint.full_buffer),
@@ -102,15 +105,11 @@ PARTS = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
-    parser.add_argument("--games", nargs="+", default=["Seaquest", "Breakout", "Qbert", "Riverraid"])
+    parser.add_argument("--games", nargs="+", default=["Seaquest", "Breakout", "Qbert", "Riverraid", "Boxing", "Frostbite"])
     parser.add_argument("--rounds", type=int, default=7, help="turns for each run")
     parser.add_argument("--seconds", type=float, default=1.2, help="the length of a turn")
-    parser.add_argument("--peers", type=Path, default=Path("build/peers"), help="where the peers are installed, on first use")
+    parser.add_argument("--checkpoint", type=Path, help="a resume/model.zip of dqn_dae.yml on the first game, for `trained`")
     args = parser.parse_args()
-    if not args.peers.exists() and {"other-bonuses", "replay-memory"} & set(args.parts):
-        subprocess.run([sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", args.peers, *PEERS], check=True)
-    sys.path.append(str(args.peers))
-    os.environ["PYTHONPATH"] = os.pathsep.join(sys.path)
     for part in args.parts:
         print(f"\n## {part}", flush=True)
         PARTS[part](args)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -21,11 +22,15 @@ WARM_UP = 2048
 
 @dataclass(frozen=True)
 class Setup:
-    """:param preset: One of ours, or ``None`` for the zoo's own settings."""
+    """
+    :param preset: One of ours, or ``None`` for the zoo's own settings.
+    :param resumed: Go on from a copy of the checkpoint that the benchmark was given.
+    """
 
     preset: str | None = None
     changes: dict = field(default_factory=dict)
     callback: str | None = None
+    resumed: bool = False
 
 
 def bonus(method: str) -> dict:
@@ -46,17 +51,14 @@ SETUPS = {
     "rnd": Setup("dqn_dae", bonus("rnd")),
     "icm": Setup("dqn_dae", bonus("icm")),
     "stock + dae": Setup(None, bonus("dae"), "sb3_novelty.NoveltyCallback"),
-    "stock, 4 envs + RLeXplore ICM": Setup(None, FOUR_ENVS, "benchmarks.probes.RLeXploreICM"),
-    "ppo dae": Setup("ppo_dae", bonus("dae")),
-    "ppo rnd": Setup("ppo_dae", bonus("rnd")),
-    "ppo icm": Setup("ppo_dae", bonus("icm")),
+    "dae, trained": Setup("dqn_dae", resumed=True),
 }
 
 
 class Run:
     """A zoo run that has warmed up and waits for its turn."""
 
-    def __init__(self, setup: Setup, game: str, threads: int, folder: str) -> None:
+    def __init__(self, setup: Setup, game: str, threads: int, folder: str, checkpoint: Path | None) -> None:
         config = setup.preset and ROOT / "hyperparams" / f"{setup.preset}.yml"
         algo = (setup.preset or "dqn").split("_")[0]
         callbacks = yaml.safe_load(config.read_bytes())["atari"]["callback"] if config else []
@@ -67,6 +69,9 @@ class Run:
         words = [sys.executable, "-m", "rl_zoo3.train", "--algo", algo, "--env", f"{game}NoFrameskip-v4", "--seed", "0"]
         words += ["-f", tempfile.mkdtemp(dir=folder), "--eval-freq", "-1", "--num-threads", str(threads)]
         words += ["-conf", str(config)] if config else []
+        if setup.resumed:
+            copy = shutil.copytree(checkpoint.parent, Path(tempfile.mkdtemp(dir=folder), "copy"))
+            words += ["-i", str(copy / checkpoint.name)]
         words += ["--hyperparams", *(f"{name}:{value!r}" for name, value in settings.items())]
         self.errors = tempfile.TemporaryFile("w+")  # noqa: SIM115
         self.process = subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self.errors, text=True)
@@ -83,14 +88,19 @@ class Run:
         raise RuntimeError(f"A run failed:\n{self.errors.read()}")
 
 
-def take_turns(names: list[str], game: str, rounds: int, seconds: float, side_by_side: bool = False) -> dict[str, dict]:
+def take_turns(
+    names: list[str], game: str, rounds: int, seconds: float, side_by_side: bool = False, checkpoint: Path | None = None
+) -> dict[str, dict]:
     """Each set-up's median speed: on every core, or the total of two one-thread runs."""
     copies, threads = (2, 1) if side_by_side else (1, os.cpu_count())
     turns: dict[str, list[dict]] = {name: [] for name in names}
     with tempfile.TemporaryDirectory() as folder:
         # Runs on every core would stall each other's warm-ups, unless a GPU does their arithmetic.
         with ThreadPoolExecutor(len(names) if th.cuda.is_available() else copies) as pool:
-            starting = {name: [pool.submit(Run, SETUPS[name], game, threads, folder) for _ in range(copies)] for name in names}
+            starting = {
+                name: [pool.submit(Run, SETUPS[name], game, threads, folder, checkpoint) for _ in range(copies)]
+                for name in names
+            }
         runs = {name: [future.result() for future in futures] for name, futures in starting.items()}
         for _ in range(rounds):
             for name, group in runs.items():

@@ -4,7 +4,6 @@ import errno
 import json
 import os
 import pickle
-import random
 import resource
 import shlex
 import signal
@@ -193,29 +192,3 @@ def test_a_resumed_run_that_is_killed_before_its_first_save_leaves_the_earlier_c
     with zoo(tmp_path, "-i", checkpoint, steps=10**7, **CARTPOLE) as process:
         wait_for(process, tmp_path, "dqn/CartPole-v1_2/novelty.csv")
     assert checkpoint_steps(checkpoint) == 200
-
-
-@pytest.mark.long
-def test_30_kills_each_followed_by_a_resume(tmp_path):
-    callbacks = [{"sb3_novelty.ResumeCallback": {"every_seconds": 0.3}}, "sb3_novelty.NatureScheduleCallback"]
-    wrapper = {"sb3_novelty.VecNoveltyBonus": {"hidden_sizes": [32, 16], "settle_steps": 0}}
-    settings = ["learning_starts:100", "buffer_size:400", f"callback:{[*callbacks, 'sb3_novelty.NoveltyCallback']}"]
-    settings.append(f"vec_env_wrapper:{wrapper}")
-    rng, resume, steps, in_a_save = random.Random(0), [], 0, 0
-    for kill in range(1, 31):
-        run = tmp_path / "dqn" / f"SeaquestNoFrameskip-v4_{kill}"
-        with zoo(tmp_path, *resume, steps=10**6, hyperparams=settings) as process:
-            wait_for(process, run, "resume/model.zip" if kill == 1 else "sb3_novelty.json")
-            time.sleep(rng.uniform(0, 1.5))
-            if kill % 3 == 0:
-                wait_for(process, run, "resume/model.partial")
-        in_a_save += (run / "resume" / "model.partial").exists()
-        newest = max(tmp_path.glob("dqn/*/resume/model.zip"), key=lambda path: path.stat().st_mtime_ns)
-        assert checkpoint_steps(newest) >= steps
-        resume, steps = ["-i", newest], checkpoint_steps(newest)
-    with zoo(tmp_path, *resume, steps=steps + 200, hyperparams=settings) as process:
-        assert process.wait() == 0
-    model = DQN.load(tmp_path / "dqn" / "SeaquestNoFrameskip-v4_31" / "SeaquestNoFrameskip-v4.zip", buffer_size=1)
-    print(f"{in_a_save} of 30 kills came during a save; the run ended at step {model.num_timesteps}")
-    assert in_a_save >= 5 and model.num_timesteps == model.sb3_novelty_bonus["clock"]["steps"] == steps + 200
-    assert model._n_updates == (model.num_timesteps - 100) // 4 and model.sb3_novelty_bonus["clock"]["fits"] == 1

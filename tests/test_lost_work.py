@@ -42,6 +42,18 @@ def test_a_save_that_is_cut_short_keeps_the_earlier_best_agent_and_its_score(tmp
     assert worse.best_mean_reward == 10 and DQN.load(tmp_path / "best_model.zip").num_timesteps == 20
 
 
+def test_a_best_agent_from_after_the_checkpoint_keeps_its_evaluation_when_that_step_comes_again(tmp_path):
+    small_dqn(Counter()).learn(32, [ResumeCallback(tmp_path), evaluation(tmp_path, 3)])
+    with pytest.raises(ZeroDivisionError):
+        crash = Watch(lambda watch: 1 / (watch.num_timesteps - 50))
+        better = evaluation(tmp_path, 30)
+        DQN.load(tmp_path / "resume" / "model.zip", Counter()).learn(99, [ResumeCallback(tmp_path), better, crash])
+    model = DQN.load(tmp_path / "resume" / "model.zip", Counter())
+    assert (model.num_timesteps, DQN.load(tmp_path / "best_model.zip").num_timesteps) == (32, 40)
+    model.learn(60, [ResumeCallback(tmp_path), evaluation(tmp_path, 6)])
+    assert np.load(tmp_path / "evaluations.npz")["results"].tolist() == [[1], [10], [2]]
+
+
 def test_branches_from_a_copy_delete_nothing_and_each_get_the_replay_buffer(tmp_path):
     small_dqn(Counter()).learn(60, ResumeCallback(tmp_path / "first"))
     kept = shutil.copytree(tmp_path / "first" / "resume", tmp_path / "keep")

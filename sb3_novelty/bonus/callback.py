@@ -100,7 +100,11 @@ class NoveltyCallback(BaseCallback):
         if folder is None:
             return
         bonus = self.bonus
-        options = {**dataclasses.asdict(bonus.options), "beta": bonus.formula.beta, **bonus.spec.episodic_settings}
+        options = {
+            **dataclasses.asdict(bonus.options),
+            **dataclasses.asdict(bonus.formula.scale),
+            **bonus.spec.episodic_settings,
+        }
         settings = {
             "method": bonus.spec.method_name,
             "episodic": bonus.spec.episodic,

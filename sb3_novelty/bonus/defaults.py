@@ -1,16 +1,33 @@
 """The one place where the size of the observations decides anything. A run's record names the row that it used."""
 
+import math
 from dataclasses import dataclass
 
 # From about this many values, an observation is more like an Atari frame than like a robot's sensors.
 LARGE_FROM = 2000
-PLAIN_BETA = 0.1
+
+
+@dataclass(frozen=True)
+class Scale:
+    """
+    :param floor_quantile: Errors up to this quantile get no bonus.
+    :param give_way_at: The bonus is a quarter of its size when the task's own reward for a step averages this share of beta.
+    """
+
+    beta: float
+    power: float
+    floor_quantile: float
+    give_way_at: float
+
+
+# For every scale but "excess".
+PLAIN_SCALE = Scale(beta=0.1, power=1.0, floor_quantile=0.0, give_way_at=math.inf)
 
 
 @dataclass(frozen=True)
 class Defaults:
     """
-    :param beta: With ``scale="excess"``. With any other scale, it is ``PLAIN_BETA``.
+    :param excess: The scale of that name. A frame's errors are heavy-tailed, and their roots are a steadier signal.
     :param update_every: Steps for each update, beside an on-policy algorithm.
     :param update_every_off_policy: Such algorithms spend more on each step, and keep a stale bonus in replay.
     :param settle_steps: The warm-up that is long enough to need no second fit.
@@ -26,7 +43,7 @@ class Defaults:
     """
 
     observations: str
-    beta: float
+    excess: Scale
     update_every: int
     update_every_off_policy: int
     settle_steps: int
@@ -42,7 +59,7 @@ class Defaults:
 
 SMALL = Defaults(
     "small",
-    beta=0.1,
+    excess=Scale(beta=0.1, power=1.0, floor_quantile=0.8, give_way_at=0.01),
     update_every=16,
     update_every_off_policy=4,
     settle_steps=2_000,
@@ -57,7 +74,7 @@ SMALL = Defaults(
 )
 LARGE = Defaults(
     "large",
-    beta=0.1,
+    excess=Scale(beta=0.3, power=0.5, floor_quantile=0.5, give_way_at=0.1),
     update_every=32,
     update_every_off_policy=32,
     settle_steps=10_000,

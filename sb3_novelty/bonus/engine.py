@@ -58,6 +58,7 @@ class Bonus:
         self.shuffler = Shuffler(self._rng, n_envs)
         self.clock = Clock()
         self.losses: dict[str, float] = {}
+        self._first_errors: list[float] | None = None
         self.episodic = EPISODIC_TERMS[spec.episodic](**spec.episodic_settings) if spec.episodic else None
         self._build_method(spec.method_settings)
 
@@ -92,11 +93,20 @@ class Bonus:
         self._remember(step)
         self.formula.note_rewards(step.rewards)
         self.clock.steps += len(step.rewards)
-        errors, bonuses = np.multiply(*self.errors_and_factors(step)), np.zeros(len(step.rewards))
+        (errors, factors), bonuses = self.errors_and_factors(step), np.zeros(len(step.rewards))
         if self.clock.fits and step.complete.any():
-            scaled = self.formula(errors[step.complete])
+            self._calibrate(errors[step.complete], factors[step.complete])
+            scaled = self.formula((errors * factors)[step.complete])
             bonuses[step.complete] = self.shuffler(scaled) if self.options.shuffle else scaled
         return bonuses
+
+    def _calibrate(self, errors: np.ndarray, factors: np.ndarray) -> None:
+        """Stored transitions have no episodic factors. If real ones do, the scale starts again from the first after a fit."""
+        if self._first_errors is not None and (self._first_errors or (factors != 1).any()):
+            self._first_errors += (errors * factors).tolist()
+            if len(self._first_errors) >= _CALIBRATION_BATCHES * BATCH_SIZE:
+                self.formula.restart_normaliser(np.array(self._first_errors))
+                self._first_errors = None
 
     @th.no_grad()
     def errors_and_factors(self, step: Step) -> tuple[np.ndarray, np.ndarray]:
@@ -162,6 +172,7 @@ class Bonus:
             self._update(math.ceil(fit_size(self.experience) / update_every))
             known = [self.errors(self.experience.sample(BATCH_SIZE)) for _ in range(_CALIBRATION_BATCHES)]
         self.formula.restart_normaliser(np.concatenate(known))
+        self._first_errors = []
         if self.episodic is not None and self.episodic.uses_features:
             self.episodic.memories.clear()
         clock = self.clock
@@ -217,6 +228,7 @@ class Bonus:
             "identity": self._identity(),
             "clock": dataclasses.asdict(self.clock),
             "formula": self.formula.get_state(),
+            "first_errors": self._first_errors,
             "shuffle_pool": self.shuffler.pool,
             "rng": self._rng.bit_generator.state,
             "losses": self.losses,
@@ -229,7 +241,8 @@ class Bonus:
     def set_state(self, state: dict[str, Any]) -> None:
         state = upgraded(state)
         if self.spec.options.scale is None:
-            self.options = self.formula.options = dataclasses.replace(self.options, scale=state["identity"]["scale"])
+            self.options = dataclasses.replace(self.options, scale=state["identity"]["scale"])
+            self.formula = Formula(self.options, self.task.defaults)
         cure = (
             "Give the wrapper the settings that it had (the run's sb3_novelty.json lists them, and the report's are in "
             "dqn_ae_report.yml and dqn_dae_report.yml), or start a new bonus with `del model.sb3_novelty_bonus`."
@@ -254,6 +267,7 @@ class Bonus:
             self.experience = Ring(self.task)
         self.clock = Clock(**state["clock"])
         self.formula.set_state(state["formula"])
+        self._first_errors = deepcopy(state["first_errors"])
         self.shuffler.pool = state["shuffle_pool"].copy()
         self._rng.bit_generator.state = state["rng"]
         self.losses = dict(state["losses"])

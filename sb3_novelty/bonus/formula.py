@@ -1,21 +1,20 @@
-"""From a method's errors to the bonus: ``beta * room * (scaled error / (t * C)) ** power``."""
+"""From a method's errors to the bonus: ``beta * room * (scaled(error) - scaled(floor))``, where ``scaled`` divides by the
+normaliser and by t * C, and raises to the power."""
 
+import dataclasses
 import math
 from typing import Any
 
 import numpy as np
 
-from sb3_novelty.bonus.defaults import PLAIN_BETA, SMALL, Defaults
+from sb3_novelty.bonus.defaults import PLAIN_SCALE, SMALL, Defaults, Scale
 from sb3_novelty.bonus.options import BonusOptions
 
 NORMALISER_QUANTILE = 0.99
-FLOOR_QUANTILE = 0.8
 # Well above 1, so that a discovery stands out from the noise of the familiar even when discoveries have become rare.
 CAP = 10
 # An estimate of a quantile sinks by a factor of e in this many steps without an error above it.
 _SINKING_STEPS = 99 / math.log(1.04)
-# The bonus is a quarter of its full size when the task's own reward for a step averages this share of beta.
-GIVING_WAY = 0.01
 _REWARD_MEMORY_STEPS = 10_000
 _SHUFFLE_POOL = 1024
 
@@ -24,15 +23,12 @@ class Formula:
     """Holds the running figures of the scale, and the clock of the decay."""
 
     def __init__(self, options: BonusOptions, defaults: Defaults = SMALL) -> None:
-        self.options, self._defaults = options, defaults
+        self.options = options
+        given = {name: value for name in ("beta", "power", "give_way_at") if (value := getattr(options, name)) is not None}
+        self.scale: Scale = dataclasses.replace(defaults.excess if options.scale == "excess" else PLAIN_SCALE, **given)
         self.moments = [0, 0.0, 0.0]  # for "std": the errors' count, mean and sum of squared deviations
         self.normaliser = self.floor = self.reward_rate = 0.0
         self.steps = 0
-
-    @property
-    def beta(self) -> float:
-        usual = self._defaults.beta if self.options.scale == "excess" else PLAIN_BETA
-        return usual if self.options.beta is None else self.options.beta
 
     def restart_normaliser(self, known_errors: np.ndarray) -> None:
         """Errors are in new units after a fit. ``known_errors`` are those of stored transitions."""
@@ -42,7 +38,7 @@ class Formula:
             self._follow_deviation(known_errors)
         else:
             self.normaliser = 0.0 if scale in ("max", "none") else float(np.quantile(known_errors, NORMALISER_QUANTILE))
-        self.floor = float(np.quantile(known_errors, FLOOR_QUANTILE)) if scale == "excess" else 0.0
+        self.floor = float(np.quantile(known_errors, self.scale.floor_quantile)) if scale == "excess" else 0.0
 
     def note_rewards(self, rewards: np.ndarray) -> None:
         """Follow the task's own rewards, for one step of every env. A cost for each step is no sign of success."""
@@ -62,7 +58,7 @@ class Formula:
             self.normaliser = _nudged(self.normaliser, errors, NORMALISER_QUANTILE)
         if self.options.scale == "excess":
             # A nudge is a factor, so a floor of 0 could never rise.
-            self.floor = _nudged(max(self.floor, 1e-6 * self.normaliser), errors, FLOOR_QUANTILE)
+            self.floor = _nudged(max(self.floor, 1e-6 * self.normaliser), errors, self.scale.floor_quantile)
         bonuses = self.bonuses(errors)
         self.steps += len(errors)
         return bonuses
@@ -78,20 +74,18 @@ class Formula:
     @property
     def room(self) -> float:
         """The share of its full size that the task's own reward leaves to the bonus."""
-        if self.options.scale != "excess" or not self.beta:
-            return 1.0
-        return (1 + self.reward_rate / (GIVING_WAY * self.beta)) ** -2
+        return (1 + self.reward_rate / (self.scale.give_way_at * self.scale.beta)) ** -2 if self.scale.beta else 1.0
 
     def bonuses(self, errors: np.ndarray) -> np.ndarray:
         """At the present scale and time, moving neither."""
-        options = self.options
-        novelty = np.maximum(errors - self.floor, 0)
+        options, power = self.options, self.scale.power
         if options.scale not in ("std", "none"):
-            novelty = np.minimum(novelty, CAP * self.normaliser)
-        novelty = novelty / (self.normaliser or 1.0)
+            errors = np.minimum(errors, self.floor + CAP * self.normaliser)
+        novelty, floor = errors / (self.normaliser or 1.0), self.floor / (self.normaliser or 1.0)
         if options.decay_period is not None:
-            novelty /= (1 + self.steps // options.decay_period) * options.decay_constant
-        return self.beta * self.room * novelty**options.power
+            decay = (1 + self.steps // options.decay_period) * options.decay_constant
+            novelty, floor = novelty / decay, floor / decay
+        return self.scale.beta * self.room * np.maximum(novelty**power - floor**power, 0)
 
     def get_state(self) -> dict[str, Any]:
         figures = {name: float(getattr(self, name)) for name in ("normaliser", "floor", "reward_rate")}

@@ -30,6 +30,7 @@ def upgraded(state: dict[str, Any]) -> dict[str, Any]:
         "attributes": {},
         "episodic": None,
         "from_ring": False,
+        "first_errors": None,
     }
 
 

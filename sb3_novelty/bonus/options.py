@@ -17,7 +17,9 @@ class BonusOptions:
         ``None``: a loaded bonus's own; or else ``"quantile"`` with an episodic term, and ``"excess"`` without.
     :param decay_period: Divide by t * C, where t counts periods of this many steps from 1. ``None``: no decay.
     :param decay_constant: That C.
-    :param power: The exponent of the scaled error.
+    :param power: The exponent of the scaled error. ``None``: chosen from the scale and the observations.
+    :param give_way_at: The bonus is a quarter of its size when the task's own reward for a step averages this share of beta.
+        ``None``: chosen from the observations with ``"excess"``; no other scale then gives way.
     :param extrinsic_weight: The factor on the env's own reward; 0 leaves exploration alone.
     :param shuffle: A control: give the same bonuses, at other times.
     :param retrain_every: Fit the encoder again after this many steps. ``None``: it stays frozen.
@@ -31,7 +33,8 @@ class BonusOptions:
     scale: Literal["excess", "quantile", "max", "std", "none"] | None = None
     decay_period: Count | None = None
     decay_constant: Positive = 0.9
-    power: Positive = 1.0
+    power: Positive | None = None
+    give_way_at: Positive | None = None
     extrinsic_weight: NonNegative = 1.0
     shuffle: bool = False
     retrain_every: Count | None = None

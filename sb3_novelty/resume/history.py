@@ -1,7 +1,5 @@
 """Continue a run's logs and evaluations, so that they read as those of one run."""
 
-import json
-import zipfile
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
@@ -10,15 +8,13 @@ import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback, CheckpointCallback, EvalCallback
 from stable_baselines3.common.logger import TensorBoardOutputFormat
-from stable_baselines3.common.save_util import json_to_data
 
 from sb3_novelty.common.hooks import say
 from sb3_novelty.common.private_api import has_own_logger
-from sb3_novelty.common.whole_files import copy_whole, is_whole_agent, replacing
+from sb3_novelty.common.whole_files import copy_whole
+from sb3_novelty.resume.evaluations import BEST_NAME, COLUMNS, progress_in, write_evaluations
 
-_BEST_NAME = "best_model.zip"
 EVALUATIONS_NAME, RETIRED_EVALUATIONS_NAME = "evaluations.npz", "evaluations.continued.npz"
-_EVALUATION_FIELDS = ("evaluations_timesteps", "evaluations_results", "evaluations_length", "evaluations_successes")
 
 
 def get_history(model: BaseAlgorithm, callbacks: list[BaseCallback]) -> dict[str, Any]:
@@ -30,7 +26,7 @@ def get_history(model: BaseAlgorithm, callbacks: list[BaseCallback]) -> dict[str
                 # EvalCallback saves a best model before it notes that model's score.
                 "best": float(max(callback.best_mean_reward, callback.last_mean_reward)),
                 "folder": callback.best_model_save_path and str(Path(callback.best_model_save_path).resolve()),
-                **{name: getattr(callback, name) for name in _EVALUATION_FIELDS},
+                **{name: getattr(callback, name) for name in COLUMNS},
             }
             for callback in callbacks
             if isinstance(callback, EvalCallback)
@@ -55,10 +51,7 @@ def set_history(model: BaseAlgorithm, callbacks: list[BaseCallback], checkpoint:
             evaluator.best_mean_reward = _keep_best_model(
                 homes, Path(evaluator.best_model_save_path), checkpoint["run_id"], number
             )
-        if evaluator.log_path is not None and evaluator.evaluations_timesteps:
-            results, lengths = evaluator.evaluations_results, evaluator.evaluations_length
-            with replacing(Path(f"{evaluator.log_path}.npz")) as file:
-                np.savez(file, timesteps=evaluator.evaluations_timesteps, results=results, ep_lengths=lengths)
+        write_evaluations(evaluator)
     if history["tensorboard"] and not has_own_logger(model):
         _continue_tensorboard(model, Path(history["tensorboard"]))
 
@@ -76,7 +69,7 @@ def _set_evaluations(evaluator: EvalCallback, saved: dict[str, Any]) -> None:
             f"{evaluator.n_eval_episodes}. Resume with --eval-episodes {games}."
         )
     evaluator.best_mean_reward = saved["best"]
-    for name in _EVALUATION_FIELDS:
+    for name in COLUMNS:
         setattr(evaluator, name, deepcopy(saved[name]))
 
 
@@ -85,16 +78,14 @@ def _keep_best_model(homes: list[Path], new_home: Path, run_id: str, number: int
 
     :param number: Which of the run's evaluation callbacks saved it.
     """
-    for best in (home / _BEST_NAME for home in homes if is_whole_agent(home / _BEST_NAME)):
-        with zipfile.ZipFile(best) as archive:
-            entry = json.loads(archive.read("data")).get("sb3_novelty_resume")
-        saved = json_to_data(json.dumps({"saved": entry}))["saved"]
+    for best in (home / BEST_NAME for home in homes):
+        saved = progress_in(best)
         if saved and saved["run_id"] == run_id and number < len(saved["history"]["evaluations"]):
             if best.parent.resolve() != new_home.resolve():
-                copy_whole(best, new_home / _BEST_NAME)
+                copy_whole(best, new_home / BEST_NAME)
             return saved["history"]["evaluations"][number]["best"]
-    if any((home / _BEST_NAME).exists() for home in homes):
-        say(f"{homes[0] / _BEST_NAME} is damaged or is another run's, so the next evaluation gives the best model.")
+    if any((home / BEST_NAME).exists() for home in homes):
+        say(f"{homes[0] / BEST_NAME} is damaged or is another run's, so the next evaluation gives the best model.")
     return -np.inf
 
 

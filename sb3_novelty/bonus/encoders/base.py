@@ -16,6 +16,8 @@ class Encoder(nn.Module, ABC):
     """It changes only in ``fit``."""
 
     code_size: int
+    # The code is this many equal runs of units, each of which stands for one place in the observation.
+    places = 1
     # Whether ``forward`` is sure to suit a CUDA graph.
     can_be_graphed = True
 

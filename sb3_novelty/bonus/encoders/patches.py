@@ -41,10 +41,11 @@ class PatchEncoder(Encoder):
     def __init__(self, task: Task, hidden_sizes: tuple[int, ...] | None, training: Training | None) -> None:
         super().__init__(task)
         channels, height, width = task.observation_shape
-        self._side = side = max(math.ceil(math.sqrt(height * width) / _PATCHES_PER_SIDE), _SMALLEST_SIDE)
+        self.side = side = max(math.ceil(math.sqrt(height * width) / _PATCHES_PER_SIDE), _SMALLEST_SIDE)
         self._rows, self._columns = math.ceil(height / side), math.ceil(width / side)
         sizes = [channels * side**2, *(hidden_sizes or (64, 10))]
-        self.code_size, self._training = self._rows * self._columns * sizes[-1], training
+        self.places = self._rows * self._columns
+        self.code_size, self._training = self.places * sizes[-1], training
         self.network = Mlp(sizes)
         if training is not None:
             # Linear, or it would ignore speckle by itself, and the encoder would let speckle into the code.
@@ -59,13 +60,13 @@ class PatchEncoder(Encoder):
     def encode(self, batch: Transitions) -> tuple[np.ndarray, np.ndarray]:
         """The empty patches, which are most of them, are encoded once."""
         images = np.concatenate([batch.observations, batch.next_observations])
-        patches, places = foreground_patches(images, self.background.numpy(), self._side, _FAINT * self.spread.item())
+        patches, places = foreground_patches(images, self.background.numpy(), self.side, _FAINT * self.spread.item())
         current, following = self.network.infer(patches).take(places, axis=0).reshape(2, len(batch.actions), -1)
         return current, following
 
     def _cut(self, images: th.Tensor) -> th.Tensor:
         """What differs from the background, with a row for each patch of each image."""
-        (count, channels, height, width), side = images.shape, self._side
+        (count, channels, height, width), side = images.shape, self.side
         foreground = images - self.background
         if height % side or width % side:
             foreground = functional.pad(foreground, (0, -width % side, 0, -height % side))
@@ -93,7 +94,7 @@ class PatchEncoder(Encoder):
         return self.task.tensor(np.frombuffer(bytearray().join(found), np.int16).reshape(len(found), -1))
 
     def _train(self, patches: th.Tensor, transitions: int, training: Training) -> dict[str, float]:
-        task, dropout, side = self.task, training.dropout, self._side
+        task, dropout, side = self.task, training.dropout, self.side
 
         def loss() -> th.Tensor:
             clean = patches[th.randint(len(patches), (_BATCH_SIZE,), device=task.device)]
@@ -115,7 +116,7 @@ class PatchEncoder(Encoder):
         return minimise(task, self.parameters(), loss, steps, training.learning_rate or 5e-3)
 
     def over_image(self, amounts: np.ndarray) -> np.ndarray:
-        (_, height, width), side = self.task.observation_shape, self._side
+        (_, height, width), side = self.task.observation_shape, self.side
         by_patch = amounts.reshape(len(amounts), self._rows, self._columns, -1).sum(3) / side**2
         return by_patch.repeat(side, 1).repeat(side, 2)[:, :height, :width]
 
@@ -123,7 +124,7 @@ class PatchEncoder(Encoder):
     def reconstruct(self, observations: np.ndarray) -> np.ndarray | None:
         if self._training is None:
             return None
-        (count, channels, height, width), side = observations.shape, self._side
+        (count, channels, height, width), side = observations.shape, self.side
         patches = self._cut(self.task.tensor(observations))
         contrast = self._contrast(patches)
         grid = (self.decoder(self.network(patches / contrast)) * contrast).view(

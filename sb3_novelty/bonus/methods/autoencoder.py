@@ -2,23 +2,35 @@
 
 from typing import Any, Literal
 
+import numpy as np
+
 from sb3_novelty.bonus.encoders.base import Training
 from sb3_novelty.bonus.encoders.dense import DenseEncoder
 from sb3_novelty.bonus.encoders.patches import PatchEncoder
 from sb3_novelty.bonus.methods.forward_model import ForwardModelMethod
-from sb3_novelty.bonus.task import Task
-from sb3_novelty.common.settings import BelowOne, Count, Positive
+from sb3_novelty.bonus.task import Step, Task, Transitions
+from sb3_novelty.common.settings import BelowOne, Count, CountFromZero, Positive
+from sb3_novelty.kernels.trail import leave_trail
 
 Architecture = Literal["patches", "dense"]
 
 
 class _BuiltInEncoder(ForwardModelMethod):
+    """With patches, each patch's error counts as far as that patch shows something that it has not shown lately.
+
+    A forward model's error is mostly motion, and is as large for a step back as for a step on. Without this weight,
+    an agent earns as much by pacing up and down as by going anywhere.
+    """
+
+    unsaved = (*ForwardModelMethod.unsaved, "_latest")
+
     def __init__(
         self,
         task: Task,
         architecture: Architecture | None,
         hidden_sizes: tuple[int, ...] | None,
         learning_rate: float | None,
+        trail: int,
         training: Training | None,
     ) -> None:
         self.architecture = architecture or ("patches" if task.is_image and hidden_sizes is None else "dense")
@@ -30,6 +42,24 @@ class _BuiltInEncoder(ForwardModelMethod):
             learning_rate = learning_rate or task.defaults.dense_denoising_learning_rate
         encoder_class = PatchEncoder if self.architecture == "patches" else DenseEncoder
         super().__init__(task, encoder_class(task, hidden_sizes, training), learning_rate)
+        self._trail_steps = trail
+        self._latest = self.trails = np.empty(0, np.float32)
+
+    def errors(self, batch: Transitions) -> np.ndarray:
+        self._latest = self.errors_by_place(batch)
+        return self._latest.sum(1)
+
+    def observe(self, step: Step) -> np.ndarray | None:
+        before, _, after = step.transitions
+        if not (isinstance(self.encoder, PatchEncoder) and self._trail_steps and len(self._latest) == len(after)):
+            return None
+        if len(self.trails) != len(after):
+            self.trails = np.stack([before, before], 1).astype(np.float32)
+        if step.starts.any():
+            self.trails[step.starts] = before[step.starts, None]
+        fresh = leave_trail(self.trails, before, after, 1 / self._trail_steps, self.encoder.side)
+        # A patch that is all new, at the usual contrast, has a weight of about 1.
+        return (self._latest * fresh).sum(1) / (self._latest.sum(1) * self.encoder.spread.item() ** 2 + 1e-30)
 
     def chosen_settings(self) -> dict[str, Any]:
         return {"architecture": self.architecture, "learning_rate": self.optimiser.defaults["lr"]}
@@ -52,6 +82,7 @@ class Autoencoder(_BuiltInEncoder):
     :param learning_rate: Adam's, for the forward model. ``None``: chosen from the size of the observations.
     :param architecture: One small network shared by an image's ``"patches"``, or the report's ``"dense"`` one.
         ``None``: patches for images, unless ``hidden_sizes`` is given.
+    :param trail: With patches: for about this many steps, what a pixel has shown is not new. 0 leaves the errors as they are.
     """
 
     def __init__(
@@ -63,8 +94,11 @@ class Autoencoder(_BuiltInEncoder):
         hidden_sizes: tuple[Count, ...] | None = None,
         learning_rate: Positive | None = None,
         architecture: Architecture | None = None,
+        trail: CountFromZero = 32,
     ) -> None:
-        super().__init__(task, architecture, hidden_sizes, learning_rate, Training(dropout, epochs, encoder_learning_rate))
+        super().__init__(
+            task, architecture, hidden_sizes, learning_rate, trail, Training(dropout, epochs, encoder_learning_rate)
+        )
 
 
 class DenoisingAutoencoder(Autoencoder):
@@ -79,8 +113,9 @@ class DenoisingAutoencoder(Autoencoder):
         hidden_sizes: tuple[Count, ...] | None = None,
         learning_rate: Positive | None = None,
         architecture: Architecture | None = None,
+        trail: CountFromZero = 32,
     ) -> None:
-        super().__init__(task, dropout, epochs, encoder_learning_rate, hidden_sizes, learning_rate, architecture)
+        super().__init__(task, dropout, epochs, encoder_learning_rate, hidden_sizes, learning_rate, architecture, trail)
 
 
 class RandomEncoder(_BuiltInEncoder):
@@ -92,5 +127,6 @@ class RandomEncoder(_BuiltInEncoder):
         hidden_sizes: tuple[Count, ...] | None = None,
         learning_rate: Positive | None = None,
         architecture: Architecture | None = None,
+        trail: CountFromZero = 32,
     ) -> None:
-        super().__init__(task, architecture, hidden_sizes, learning_rate, None)
+        super().__init__(task, architecture, hidden_sizes, learning_rate, trail, None)

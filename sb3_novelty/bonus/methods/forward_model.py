@@ -16,7 +16,7 @@ from sb3_novelty.common.cuda_graph import DeviceFunction, GraphCache
 class ForwardModelMethod(NoveltyMethod):
     """``error = |code(next) - M(code(current), action)|²``, where the codes are the encoder's."""
 
-    unsaved = ("_weights", "_scoring", "_learning")
+    unsaved: tuple[str, ...] = ("_weights", "_scoring", "_learning")
     code_mean: th.Tensor
     code_spread: th.Tensor
 
@@ -43,6 +43,9 @@ class ForwardModelMethod(NoveltyMethod):
         return losses
 
     def errors(self, batch: Transitions) -> np.ndarray:
+        return self.errors_by_place(batch).sum(1)
+
+    def errors_by_place(self, batch: Transitions) -> np.ndarray:
         if self._on_cpu:
             # In NumPy: after the agent's update has emptied the caches, each of torch's operations takes tens of µs.
             return self._errors(*self.encoder.encode_step(batch), batch.actions)
@@ -66,9 +69,9 @@ class ForwardModelMethod(NoveltyMethod):
     @th.no_grad()
     def diagnostics(self, batch: Transitions) -> dict[str, float]:
         (codes, next_codes), actions = self._encode(batch), self.task.tensor(batch.actions)
-        error = self._errors(codes, next_codes, actions).mean().item()
+        error = self._errors(codes, next_codes, actions).sum(1).mean().item()
         copying = (next_codes - codes).square().sum(1).mean().item()
-        wrong_action = self._errors(codes, next_codes, actions.roll(1, 0)).mean().item()
+        wrong_action = self._errors(codes, next_codes, actions.roll(1, 0)).sum(1).mean().item()
         figures = {
             "forward_vs_copy": error / copying if copying else math.nan,
             "forward_vs_wrong_action": error / wrong_action if wrong_action else math.nan,
@@ -115,9 +118,9 @@ class ForwardModelMethod(NoveltyMethod):
         return loss
 
     def _errors(self, codes: Any, next_codes: Any, actions: Any) -> Any:
-        """Of tensors or, on a CPU, of arrays."""
+        """By place, from tensors or, on a CPU, from arrays."""
         spread = self.code_spread if isinstance(codes, th.Tensor) else self.code_spread.item()
-        return ((self._misses(codes, next_codes, actions) * spread) ** 2).sum(1)
+        return ((self._misses(codes, next_codes, actions) * spread) ** 2).reshape(len(codes), self.encoder.places, -1).sum(2)
 
     def _misses(self, codes: Any, next_codes: Any, actions: Any) -> Any:
         """How far M's predictions are from the next codes, in units of their spread."""
