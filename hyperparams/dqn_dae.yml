@@ -1,4 +1,4 @@
-# The Nature DQN with the denoising autoencoder bonus, for any *NoFrameskip-v4 game. See docs/bonus.md.
+# The Nature DQN with the denoising autoencoder bonus, for any Atari game. See docs/bonus.md.
 atari:
   env_wrapper:
     - sb3_novelty.NatureAtariWrapper
@@ -8,8 +8,11 @@ atari:
         # The rest are the wrapper's defaults.
         architecture: patches
         dropout: 0.5
-        beta: 0.1
+        trail: 32
+        beta: 0.3
         scale: excess
+        power: 0.5
+        give_way_at: 0.1
         decay_period: null
         retrain_every: null
   frame_stack: 4

@@ -1,4 +1,4 @@
-# The DQN of Mnih et al. (2015), for any *NoFrameskip-v4 game. See docs/recipe.md.
+# The DQN of Mnih et al. (2015), for any Atari game. See docs/recipe.md.
 atari:
   env_wrapper:
     - sb3_novelty.NatureAtariWrapper

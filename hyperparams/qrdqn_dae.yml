@@ -5,7 +5,6 @@ atari:
   vec_env_wrapper:
     - sb3_novelty.VecNoveltyBonus:
         method: dae
-        beta: 0.1
   frame_stack: 4
   policy: CnnPolicy
   replay_buffer_class: "get_class_by_name('sb3_novelty.FrameReplayBuffer')"

@@ -61,14 +61,12 @@ def test_threads_and_the_stacks_layout_change_no_step():
 @pytest.mark.parametrize(
     "env_id, cure",
     [
-        ("ALE/Seaquest-v5", "Use SeaquestNoFrameskip-v4"),
-        ("Seaquest-v4", "Use SeaquestNoFrameskip-v4"),
-        ("ALE/MsPacman-v5", "Use MsPacmanNoFrameskip-v4"),
-        ("ALE/Surround-v5", "frameskip:1"),
+        ("Seaquest-v4", "SeaquestNoFrameskip-v4 or ALE/Seaquest-v5"),
+        ("MsPacman-v4", "MsPacmanNoFrameskip-v4 or ALE/MsPacman-v5"),
         ("CartPole-v1", "needs an Atari game"),
     ],
 )
-def test_ids_that_skip_frames_are_refused(env_id, cure):
+def test_ids_that_skip_frames_at_random_are_refused(env_id, cure):
     with pytest.raises(ValueError, match=cure):
         NatureAtariWrapper(gym.make(env_id))
 

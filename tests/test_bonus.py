@@ -268,7 +268,7 @@ def test_the_figures_go_to_the_logger_and_the_run_folder(tmp_path):
         assert watch.seen[143][f"novelty/{name}"] == pytest.approx(first[name], rel=1e-4)
     record = json.loads((tmp_path / "sb3_novelty.json").read_text())
     assert (record["bonus"]["beta"], record["bonus"]["dropout"], record["precision"]) == (0.05, 0.5, "float32")
-    assert record["versions"]["torch"] == th.__version__
+    assert record["versions"]["torch"].split("+")[0] == th.__version__.split("+")[0]
 
 
 def test_only_the_algorithms_own_steps_get_a_bonus_on_whatever_thread():

@@ -196,7 +196,7 @@ def test_an_own_methods_state_of_any_kind_is_saved_and_its_settings_are_not(step
     assert len(method.steps) == method.total == method.scheduler.last_epoch == steps + 4
     assert method.scheduler.optimizer is method.optimiser and (method.power, method.norm) == (5, "L2")
     recorded = json.loads((tmp_path / "sb3_novelty.json").read_text())["bonus"]
-    assert (recorded["power"], recorded["wrapper's power"], callback.bonus.options.power) == (5, 1, 1)
+    assert (recorded["power"], recorded["wrapper's power"], callback.bonus.formula.scale.power) == (5, 1, 1)
 
 
 def test_a_method_with_a_beta_of_its_own_is_refused():

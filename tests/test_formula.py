@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from sb3_novelty.bonus.formula import FLOOR_QUANTILE, GIVING_WAY, Formula, Shuffler
+from sb3_novelty.bonus.defaults import LARGE, SMALL
+from sb3_novelty.bonus.formula import Formula, Shuffler
 from sb3_novelty.bonus.options import BonusOptions
 
 PRESET = {"beta": 0.05, "scale": "max", "decay_constant": 0.9}
@@ -18,8 +19,8 @@ def test_the_presets_form_gives_hand_worked_values():
 
 def test_the_literal_form_gives_hand_worked_values():
     formula = Formula(BonusOptions(**PRESET, decay_period=1, power=2))
-    paid = [formula(np.array([error]))[0] for error in (4.0, 2.0, 1.0)]
-    assert paid == pytest.approx([0.05 / 0.81, 0.05 * 0.25 / 3.24, 0.05 * 0.0625 / 7.29])
+    given = [formula(np.array([error]))[0] for error in (4.0, 2.0, 1.0)]
+    assert given == pytest.approx([0.05 / 0.81, 0.05 * 0.25 / 3.24, 0.05 * 0.0625 / 7.29])
 
 
 @pytest.mark.parametrize("scale", ["max", "quantile"])
@@ -60,31 +61,34 @@ def test_the_normaliser_follows_a_high_quantile():
         assert formula.normaliser == pytest.approx(level * np.log(100), rel=0.25)
 
 
-def test_the_quantile_scale_pays_beta_at_the_normaliser_and_at_most_ten_times_that():
+def test_the_quantile_scale_gives_beta_at_the_normaliser_and_at_most_ten_times_that():
     formula = Formula(BonusOptions(beta=0.1, scale="quantile"))
     formula.restart_normaliser(np.full(8, 4.0))
     assert formula.bonuses(np.array([1.0, 4.0, 20.0, 4000.0])) == pytest.approx([0.025, 0.1, 0.5, 1.0])
 
 
-def test_shuffling_pays_the_same_bonuses_at_other_times():
+def test_shuffling_gives_the_same_bonuses_at_other_times():
     shuffler, bonuses = Shuffler(np.random.default_rng(0), 4), np.arange(1.0, 8001).reshape(-1, 4)
-    paid = np.array([shuffler(row) for row in bonuses])
-    everything = np.concatenate([paid.ravel(), shuffler.pool])
+    given = np.array([shuffler(row) for row in bonuses])
+    everything = np.concatenate([given.ravel(), shuffler.pool])
     assert np.array_equal(np.sort(everything[everything > 0]), bonuses.ravel())
-    assert (paid < bonuses).all()
+    assert (given < bonuses).all()
 
 
 def test_the_excess_scale_gives_hand_worked_values():
     formula = Formula(BonusOptions(beta=0.1, scale="excess"))
     formula.restart_normaliser(np.array([1.0] * 95 + [4.0] * 5))
     assert formula.bonuses(np.array([0.5, 1.0, 3.0, 4000.0])) == pytest.approx([0, 0, 0.05, 1.0])
+    on_frames = Formula(BonusOptions(beta=1, scale="excess"), LARGE)
+    on_frames.restart_normaliser(np.array([1.0] * 95 + [4.0] * 5))
+    assert on_frames.bonuses(np.array([0.5, 1.0, 4.0, 9.0])) == pytest.approx([0, 0, 0.5, 1.0])
 
 
 def test_the_excess_scale_gives_next_to_nothing_for_staying_alive_among_errors_that_are_all_alike():
     formula, errors = Formula(BonusOptions(beta=1, scale="excess")), np.random.default_rng(0).normal(50, 2, (3000, 4))
     formula.restart_normaliser(np.zeros(8))
     bonuses = np.array([formula(row) for row in errors])[-500:]
-    assert (bonuses == 0).mean() == pytest.approx(FLOOR_QUANTILE, abs=0.03) and bonuses.mean() < 0.01
+    assert (bonuses == 0).mean() == pytest.approx(SMALL.excess.floor_quantile, abs=0.03) and bonuses.mean() < 0.01
 
 
 @pytest.mark.parametrize("n_envs", [1, 8])
@@ -96,7 +100,7 @@ def test_the_excess_scale_gives_way_while_reward_flows_and_not_to_a_cost(n_envs)
 
     formula = Formula(BonusOptions(beta=0.1, scale="excess"))
     assert room_after(-1.0, 800) == 1
-    assert room_after(0.1 * GIVING_WAY, 60_000) == pytest.approx(0.25, abs=0.01)
+    assert room_after(0.1 * SMALL.excess.give_way_at, 60_000) == pytest.approx(0.25, abs=0.01)
     assert room_after(0.0, 60_000) == pytest.approx(1, abs=0.01)
     assert room_after(1.0, 800) < 0.01
 

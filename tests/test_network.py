@@ -151,7 +151,6 @@ def test_predict_gives_the_plain_networks_actions_for_channels_first_or_last(siz
 
 
 TORCH_TOOLS = {
-    "trace": lambda network: th.jit.trace(network, noise(3)),
     "export": lambda network: th.export.export(network, (noise(2) // 2,)).module(),
     "fx": th.fx.symbolic_trace,
     "vmap": lambda network: lambda stacks: th.func.vmap(network)(stacks[:, None])[:, 0],

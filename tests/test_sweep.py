@@ -18,7 +18,7 @@ from support import ROOT
 
 from sb3_novelty.common.run_folder import read_record, read_zoo_file
 from sb3_novelty.study import cli, load_results
-from sb3_novelty.study.games import find_env, short_name
+from sb3_novelty.study.games import find_env, short_name, zoo_name
 from sb3_novelty.study.report.results import read_results
 from sb3_novelty.study.sweep import gpus, local, slurm
 from sb3_novelty.study.sweep.command import Display
@@ -33,7 +33,7 @@ def planned(out, *words):
 
 
 def record_progress(run, steps, checkpoint=False):
-    folder = run.folder / "dqn" / f"{run.env_id}_1"
+    folder = run.folder / run.settings["algo"] / f"{zoo_name(run.env_id)}_1"
     (folder / "resume").mkdir(parents=True)
     (folder / "sb3_novelty.json").write_text(json.dumps({"progress": {"steps": steps}}))
     if checkpoint:

@@ -56,12 +56,12 @@ def test_the_documented_line_changes_beta_and_nothing_else(tmp_path):
     (line,) = re.findall(r"--hyperparams (\"vec_env_wrapper:.*\")", (ROOT / "README.md").read_text())
     changed = record(zoo_train(tmp_path, steps=4, hyperparams=shlex.split(line)))["bonus"]
     preset = record(zoo_train(tmp_path, steps=4, preset="sb3_novelty.hyperparams.dqn_dae"))["bonus"]
-    assert preset["beta"] == 0.1 and changed == {**preset, "beta": 0.05}
+    assert preset["beta"] == 0.3 and changed == {**preset, "beta": 0.05}
 
 
 def test_a_preset_as_windows_saves_it_and_people_retype_it_gives_the_same_run(tmp_path):
     text = (ROOT / "hyperparams" / "dqn_dae.yml").read_text()
-    for shipped, retyped in {"beta: 0.1": "beta: 1e-1", "period: null": "period: None", "method: dae": "method: DAE"}.items():
+    for shipped, retyped in {"beta: 0.3": "beta: 3e-1", "period: null": "period: None", "method: dae": "method: DAE"}.items():
         assert shipped in text
         text = text.replace(shipped, retyped)
     (tmp_path / "mine.yml").write_text(text.replace("\n  frame", "\n\n  frame"), encoding="utf-8-sig", newline="\r\n")

@@ -1,6 +1,5 @@
 """The one place where the size of the observations decides anything. A run's record names the row that it used."""
 
-import math
 from dataclasses import dataclass
 
 # From about this many values, an observation is more like an Atari frame than like a robot's sensors.
@@ -12,16 +11,17 @@ class Scale:
     """
     :param floor_quantile: Errors up to this quantile get no bonus.
     :param give_way_at: The bonus is a quarter of its size when the task's own reward for a step averages this share of beta.
+        ``None``: it never gives way.
     """
 
     beta: float
     power: float
     floor_quantile: float
-    give_way_at: float
+    give_way_at: float | None
 
 
 # For every scale but "excess".
-PLAIN_SCALE = Scale(beta=0.1, power=1.0, floor_quantile=0.0, give_way_at=math.inf)
+PLAIN_SCALE = Scale(beta=0.1, power=1.0, floor_quantile=0.0, give_way_at=None)
 
 
 @dataclass(frozen=True)

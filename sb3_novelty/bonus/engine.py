@@ -101,11 +101,11 @@ class Bonus:
         return bonuses
 
     def _calibrate(self, errors: np.ndarray, factors: np.ndarray) -> None:
-        """Stored transitions have no episodic factors. If real ones do, the scale starts again from the first after a fit."""
+        """Stored transitions have no episodic factors. If real ones do, the first of those after a fit set the scale."""
         if self._first_errors is not None and (self._first_errors or (factors != 1).any()):
             self._first_errors += (errors * factors).tolist()
+            self.formula.restart_normaliser(np.array(self._first_errors))
             if len(self._first_errors) >= _CALIBRATION_BATCHES * BATCH_SIZE:
-                self.formula.restart_normaliser(np.array(self._first_errors))
                 self._first_errors = None
 
     @th.no_grad()

@@ -74,7 +74,8 @@ class Formula:
     @property
     def room(self) -> float:
         """The share of its full size that the task's own reward leaves to the bonus."""
-        return (1 + self.reward_rate / (self.scale.give_way_at * self.scale.beta)) ** -2 if self.scale.beta else 1.0
+        quartering_rate = (self.scale.give_way_at or 0) * self.scale.beta
+        return (1 + self.reward_rate / quartering_rate) ** -2 if quartering_rate else 1.0
 
     def bonuses(self, errors: np.ndarray) -> np.ndarray:
         """At the present scale and time, moving neither."""

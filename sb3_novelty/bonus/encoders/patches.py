@@ -127,8 +127,8 @@ class PatchEncoder(Encoder):
         (count, channels, height, width), side = observations.shape, self.side
         patches = self._cut(self.task.tensor(observations))
         contrast = self._contrast(patches)
-        grid = (self.decoder(self.network(patches / contrast)) * contrast).view(
-            count, self._rows, self._columns, channels, side, side
-        )
+        # Dropout raised the contrast that training divided by, so a clean patch would come out too strong.
+        rebuilt = self.decoder(self.network(patches / contrast)) * contrast * math.sqrt(1 - self._training.dropout)
+        grid = rebuilt.view(count, self._rows, self._columns, channels, side, side)
         foreground = grid.permute(0, 3, 1, 4, 2, 5).reshape(count, channels, self._rows * side, self._columns * side)
         return (foreground[..., :height, :width] + self.background).numpy(force=True)

@@ -29,7 +29,7 @@ from sb3_novelty.study.zoo_folders import find_zoo_folders, require_exists
 
 
 class Novelty(NamedTuple):
-    """:param error: The method's own. :param episodic: The factor on it, which is 1 without an episodic term."""
+    """:param error: The method's own. :param episodic: The factor on it, from any episodic term and the method's ``observe``."""
 
     bonus: float | None = None
     transition: Transitions | None = None
