@@ -81,7 +81,7 @@ def test_the_excess_scale_gives_hand_worked_values():
     assert formula.bonuses(np.array([0.5, 1.0, 3.0, 4000.0])) == pytest.approx([0, 0, 0.05, 1.0])
     on_frames = Formula(BonusOptions(beta=1, scale="excess"), LARGE)
     on_frames.restart_normaliser(np.array([1.0] * 95 + [4.0] * 5))
-    assert on_frames.bonuses(np.array([0.5, 1.0, 4.0, 9.0])) == pytest.approx([0, 0, 0.5, 1.0])
+    assert on_frames.bonuses(np.array([0.5, 1.0, 4.0, 99.0])) == pytest.approx([0, 0, 0.5, 1.25**0.5 - 0.5])
 
 
 def test_the_excess_scale_gives_next_to_nothing_for_staying_alive_among_errors_that_are_all_alike():

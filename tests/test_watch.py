@@ -60,7 +60,7 @@ def test_the_player_shows_the_agents_own_values_and_a_whole_game(run):
     np.testing.assert_allclose(player.values(moment), player.model.q_net(th.tensor(moment.stack[None]))[0].detach(), rtol=1e-5)
     assert np.array_equal(moment.transition.observations[0, 0], moment.stack[-1])
     error, formula = player.bonus.errors(moment.transition)[0] * moment.episodic, player.bonus.formula
-    excess = min(error / normaliser, floor / normaliser + 10) ** 0.5 - (floor / normaliser) ** 0.5
+    excess = min(error / normaliser, floor / normaliser + 1) ** 0.5 - (floor / normaliser) ** 0.5
     assert 0 < moment.bonus == pytest.approx(formula.scale.beta * formula.room * excess, rel=1e-2)
     quick = list(Player(run, with_bonus=False).play())
     assert [moment.action for moment in quick] == [moment.action for moment in moments] and quick[50].bonus is None

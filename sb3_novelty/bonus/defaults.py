@@ -10,6 +10,7 @@ LARGE_FROM = 2000
 class Scale:
     """
     :param floor_quantile: Errors up to this quantile get no bonus.
+    :param cap: The most that an error counts for above the floor, in units of the normaliser.
     :param give_way_at: The bonus is a quarter of its size when the task's own reward for a step averages this share of beta.
         ``None``: it never gives way.
     """
@@ -17,17 +18,19 @@ class Scale:
     beta: float
     power: float
     floor_quantile: float
+    cap: float
     give_way_at: float | None
 
 
 # For every scale but "excess".
-PLAIN_SCALE = Scale(beta=0.1, power=1.0, floor_quantile=0.0, give_way_at=None)
+PLAIN_SCALE = Scale(beta=0.1, power=1.0, floor_quantile=0.0, cap=10, give_way_at=None)
 
 
 @dataclass(frozen=True)
 class Defaults:
     """
-    :param excess: The scale of that name. A frame's errors are heavy-tailed, and their roots are a steadier signal.
+    :param excess: The scale of that name. In small tasks a discovery must stand far out from the noise of the familiar.
+        A frame's errors are heavy-tailed, so their roots are a steadier signal, and the largest are flashes such as a death.
     :param update_every: Steps for each update, beside an on-policy algorithm.
     :param update_every_off_policy: Such algorithms spend more on each step, and keep a stale bonus in replay.
     :param settle_steps: The warm-up that is long enough to need no second fit.
@@ -59,7 +62,7 @@ class Defaults:
 
 SMALL = Defaults(
     "small",
-    excess=Scale(beta=0.1, power=1.0, floor_quantile=0.8, give_way_at=0.01),
+    excess=Scale(beta=0.1, power=1.0, floor_quantile=0.8, cap=10, give_way_at=0.01),
     update_every=16,
     update_every_off_policy=4,
     settle_steps=2_000,
@@ -74,7 +77,7 @@ SMALL = Defaults(
 )
 LARGE = Defaults(
     "large",
-    excess=Scale(beta=0.3, power=0.5, floor_quantile=0.5, give_way_at=0.1),
+    excess=Scale(beta=0.3, power=0.5, floor_quantile=0.5, cap=1, give_way_at=0.1),
     update_every=32,
     update_every_off_policy=32,
     settle_steps=10_000,

@@ -11,8 +11,6 @@ from sb3_novelty.bonus.defaults import PLAIN_SCALE, SMALL, Defaults, Scale
 from sb3_novelty.bonus.options import BonusOptions
 
 NORMALISER_QUANTILE = 0.99
-# Well above 1, so that a discovery stands out from the noise of the familiar even when discoveries have become rare.
-CAP = 10
 # An estimate of a quantile sinks by a factor of e in this many steps without an error above it.
 _SINKING_STEPS = 99 / math.log(1.04)
 _REWARD_MEMORY_STEPS = 10_000
@@ -81,7 +79,7 @@ class Formula:
         """At the present scale and time, moving neither."""
         options, power = self.options, self.scale.power
         if options.scale not in ("std", "none"):
-            errors = np.minimum(errors, self.floor + CAP * self.normaliser)
+            errors = np.minimum(errors, self.floor + self.scale.cap * self.normaliser)
         novelty, floor = errors / (self.normaliser or 1.0), self.floor / (self.normaliser or 1.0)
         if options.decay_period is not None:
             decay = (1 + self.steps // options.decay_period) * options.decay_constant
