@@ -22,8 +22,8 @@ from sb3_novelty.study.report.published import published_scores, reference_curve
 DOCS = Path(__file__).parents[1] / "docs"
 DATA = Path("data", "seaquest")
 FULL_LENGTH = 100 * EPOCH
-COLOURS = {"nature": "C0", "dae": "C1", "ae": "C2", "dae_steady": "C3"}
-NAMES_IN_THE_REPORT = {"nature": "DQN", "ae": "autoencoder", "dae": "denoising autoencoder"}
+COLOURS = {"nature": "C0", "dae_report": "C1", "ae_report": "C2"}
+NAMES_IN_THE_REPORT = {"nature": "DQN", "ae_report": "autoencoder", "dae_report": "denoising autoencoder"}
 THE_REPORT = "Chockalingam et al."
 
 Runs = dict[str, pd.DataFrame]

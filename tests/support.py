@@ -21,7 +21,7 @@ SMALL = {"hidden_sizes": [16, 8]}
 
 
 class Counter(gym.Env):
-    """Shows (its name, the step of the episode), and pays 1 at every third step."""
+    """Shows (its name, the step of the episode), and gives a reward of 1 at every third step."""
 
     observation_space = spaces.Box(0, 100, (2,), np.float32)
     action_space = spaces.Discrete(3)

@@ -22,7 +22,7 @@ def test_the_own_code_example_trains_its_bonus():
     assert own_code.train(4096).sb3_novelty_bonus.owner.clock.updates > 0
 
 
-def test_the_own_method_and_the_own_encoder_pay_a_bonus():
+def test_the_own_method_and_the_own_encoder_give_a_bonus():
     counting, encoded = own_method.train(300)
     counts = counting.sb3_novelty_bonus.owner.method.counts
     assert counts[0] > 20 * counts[63]  # the start, and the goal

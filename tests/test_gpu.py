@@ -75,6 +75,13 @@ def test_a_checkpoint_moves_between_devices_and_trains_on(first, second, tmp_pat
     assert {int(state["step"]) for state in running[-1].bonus.method.optimiser.state.values()} == {11 + 19}
 
 
+def test_unless_graphs_are_asked_for_a_gpu_takes_sb3s_path(monkeypatch):
+    monkeypatch.delenv("SB3_NOVELTY_CUDA_GRAPHS")
+    monkeypatch.delattr(th.cuda, "graph")
+    model = nature_dqn(atari(bonus={}), device="cuda").learn(100, callbacks())
+    assert model._n_updates == 15 and model.replay_buffer.rewards.any()
+
+
 def test_graphed_actions_follow_the_weights_and_the_batch_size(exact_float32):
     policy = nature_dqn(atari(), device="cuda").policy
     rng = np.random.default_rng(0)

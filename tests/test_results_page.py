@@ -24,7 +24,8 @@ def test_the_pages_tables_and_figures_come_from_the_csv_files_alone(tmp_path):
 @pytest.mark.parametrize(("step", "remark"), [(1_000_000, ""), (950_000, " (from 0.95M, not the best epoch)")])
 def test_the_score_row_is_that_worked_by_hand(step, remark):
     run = pd.DataFrame({"score": 100.0 * np.arange(20)}, 50_000 * np.arange(1, 21))
-    _, row, *_ = results_page.score_table({"ae": run}, {"ae": pd.DataFrame({"score": [1000, 2000, 3000]}, 3 * [step])})
+    games = pd.DataFrame({"score": [1000, 2000, 3000]}, 3 * [step])
+    _, row, *_ = results_page.score_table({"ae_report": run}, {"ae_report": games})
     assert row[1:] == ["1M", "950 ± 577", "1,450", "1,900", "2,000 ± 1,000" + remark]
 
 

@@ -72,7 +72,7 @@ def scalars(folder, tag):
     return {event.step: event.value for event in EventAccumulator(str(folder)).Reload().Scalars(tag)}
 
 
-def test_evaluations_the_best_model_and_tensorboard_carry_on(tmp_path):
+def test_evaluations_the_best_model_and_tensorboard_continue(tmp_path):
     options = "--eval-freq", 200, "--eval-episodes", 2, "-tb", tmp_path / "tb", "--log-interval", 1, "--save-freq", 400
     first = train(tmp_path, 530, *options)
     # A score that the resumed run cannot beat, as if it had been reached just after the checkpoint.

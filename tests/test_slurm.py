@@ -96,7 +96,7 @@ def sweep_words(out, *more):
 @pytest.mark.parametrize(
     "partition, event", [("requeue", "pre-emption"), ("cancel", "pre-emption"), ("requeue", "time limit")]
 )
-def test_an_interrupted_job_carries_on_from_its_checkpoint(tmp_path, partition, event):
+def test_an_interrupted_job_resumes_from_its_checkpoint(tmp_path, partition, event):
     steps = 10_000 if event == "time limit" else 3000
     words = sweep_words(tmp_path / "a $(touch b) 'c' #d", "--steps", str(steps), "--partition", partition, "--time", "10")
     (run,) = plan(cli.parse(words))

@@ -16,7 +16,7 @@ from sb3_novelty import NatureScheduleCallback, NoveltyCallback, ResumeCallback,
 STORED = ROOT / "tests" / "stored" / "version1"
 
 
-def test_a_version_1_checkpoint_carries_on_with_its_own_network_sizes(tmp_path):
+def test_a_version_1_checkpoint_resumes_with_its_own_network_sizes(tmp_path):
     folder = shutil.copytree(STORED, tmp_path / "run")
     model = DQN.load(folder / "resume" / "model.zip", VecNoveltyBonus(gym.make("CartPole-v1"), settle_steps=0), device="cpu")
     saved = model.sb3_novelty_bonus["method"]["networks"]["encoder.weights.0"]

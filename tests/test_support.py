@@ -53,7 +53,7 @@ METHODS = {"ae": SMALL, "dae": {}, "random": {}, "rnd": {}, "icm": {}}
 
 
 def assert_bonus_is_stored(algorithm, observations, actions=None, method="random", inside=None, outside=None, **env_settings):
-    """The env pays nothing, so what the algorithm stores must be the bonus."""
+    """The env gives no reward, so what the algorithm stores must be the bonus."""
     make, supported = ALGORITHMS[algorithm]
     action_space = ACTIONS[actions or supported[0]]
     env = make_vec_env(partial(Noise, observations, action_space), 2, seed=0, **env_settings)
@@ -65,15 +65,15 @@ def assert_bonus_is_stored(algorithm, observations, actions=None, method="random
     watch = Watch(lambda watcher: [info["novelty_bonus"] for info in watcher.locals["infos"]])
     model.learn(96, [callback, watch])
     env.close()
-    paid = np.float32(watch.seen[-16:])
+    given = np.float32(watch.seen[-16:])
     off_policy = hasattr(model, "replay_buffer")
     stored = model.replay_buffer.rewards[32:48] if off_policy else model.rollout_buffer.rewards
     # Its size is not the point here: an autoencoder learns a few frames of noise by heart, and gives fresh noise small codes.
-    assert paid.min() >= 0 and (paid > 0).mean() > 0.9 and callback.bonus.clock.updates > 0
+    assert given.min() >= 0 and (given > 0).mean() > 0.9 and callback.bonus.clock.updates > 0
     if model.get_vec_normalize_env() is None or off_policy or inside:
-        np.testing.assert_allclose(stored, paid, rtol=1e-6)
+        np.testing.assert_allclose(stored, given, rtol=1e-6)
     else:
-        assert np.array_equal(stored > 0, paid > 0)  # VecNormalize has rescaled it
+        assert np.array_equal(stored > 0, given > 0)  # VecNormalize has rescaled it
 
 
 @pytest.mark.parametrize("observations", OBSERVATIONS)

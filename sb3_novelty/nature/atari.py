@@ -85,9 +85,9 @@ class NatureAtariWrapper(gym.Wrapper[np.ndarray, int, np.ndarray, int]):
 
 
 class _LivesAsEpisodes(atari_wrappers.EpisodicLifeEnv):
-    """Carries the game on only straight after a lost life.
+    """Continues the game only straight after a lost life.
 
-    SB3's wrapper carries it on at any reset, so an evaluation on several envs would finish the games
+    SB3's wrapper continues it at any reset, so an evaluation on several envs would finish the games
     that the previous evaluation left open.
     """
 

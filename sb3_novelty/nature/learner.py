@@ -8,6 +8,7 @@ import torch as th
 from stable_baselines3 import DQN
 
 from sb3_novelty.common import private_api
+from sb3_novelty.common.cuda_graph import SWITCH, uses_graphs
 from sb3_novelty.common.machine import core_limit
 from sb3_novelty.nature.cpu_update import CpuUpdater
 from sb3_novelty.nature.cuda_update import CudaUpdater
@@ -86,8 +87,9 @@ class Learner:
         model, optimizer = self._model, self._model.policy.optimizer
         if not (online and target):
             return self._leave_to_sb3("the policy is not a NaturePolicy with its own layers and no hooks")
-        if not (online[0].is_cuda or (model.q_net.suits_kernels(online) and model.q_net_target.suits_kernels(target))):
-            return self._leave_to_sb3("the network is neither on a CUDA GPU nor in float32 on a CPU")
+        in_kernels = model.q_net.suits_kernels(online) and model.q_net_target.suits_kernels(target)
+        if not (in_kernels or uses_graphs(online[0].device)):
+            return self._leave_to_sb3(f"the network is neither in float32 on a CPU, nor on a CUDA GPU with {SWITCH}=1")
         if (
             type(optimizer) is not NatureRMSprop
             or "step" in vars(optimizer)

@@ -6,6 +6,7 @@ from typing import Any
 from stable_baselines3 import DQN
 from stable_baselines3.common.callbacks import BaseCallback, CheckpointCallback, EvalCallback
 
+from sb3_novelty.common.cuda_graph import uses_graphs
 from sb3_novelty.common.hooks import introduce_buffer, running_callbacks
 from sb3_novelty.common.run_folder import find_run_folder, write_record
 from sb3_novelty.common.settings import Count, Probability, checked
@@ -73,7 +74,7 @@ class NatureScheduleCallback(BaseCallback):
         self._learner = Learner(model, self.double_q)
         covered = self._learner.attach()
         # On a CPU, the learner has a better use for the cores.
-        speed_up(self.training_env, usable_threads() if model.device.type == "cuda" else 1, self._learner.use_idle_moment)
+        speed_up(self.training_env, usable_threads() if uses_graphs(model.device) else 1, self._learner.use_idle_moment)
         if folder := find_run_folder(self):
             epsilon = {**asdict(self._line), "evaluation": self.eval_epsilon}
             write_record(folder, model, epsilon=epsilon, updates={"by_learner": covered, "double_q": self.double_q})

@@ -29,7 +29,10 @@ from sb3_novelty.study.zoo_folders import find_zoo_folders, require_exists
 
 
 class Novelty(NamedTuple):
-    """:param error: The method's own. :param episodic: The factor on it, from any episodic term and the method's ``observe``."""
+    """
+    :param error: The method's own.
+    :param episodic: The factor on it, from any episodic term and from the method's ``observe``.
+    """
 
     bonus: float | None = None
     transition: Transitions | None = None
