@@ -10,7 +10,7 @@ from typing import Any
 
 import torch as th
 
-from benchmarks import footprint, method_costs, profile
+from benchmarks import commands, footprint, method_costs, profile
 from benchmarks.throughput import take_turns
 
 BUFFERS = ["ours", "sb3-extra-buffers", "sb3-extra-buffers, optimize_memory_usage", "stock"]
@@ -98,6 +98,7 @@ PARTS = {
     "fit": figures_of(footprint.autoencoder_fit),
     "fit-bfloat16": figures_of(partial(footprint.autoencoder_fit, precision="bfloat16")),
     "evaluation": figures_of(footprint.evaluation_and_import),
+    "commands": figures_of(commands.on_few_and_many_runs),
     "start-up": figures_of(footprint.start_up),
 }
 

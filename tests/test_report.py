@@ -250,10 +250,11 @@ def test_a_log_that_a_spreadsheet_has_saved_reads_as_the_clean_one(tmp_path, res
     assert read[0].equals(read[1]) and read[0]["value"].tolist() == [1, 1, 20, 60, 0.5, 0.25]
 
 
-def test_a_log_that_cannot_be_read_is_named(tmp_path):
-    (fake_run(tmp_path, [1]) / "0.monitor.csv").write_text("#{}\nr;l;t\n20;400;1\n")
+@pytest.mark.parametrize("rows, cause", [("r;l;t\n20;400;1", "commas"), ("r,l,t\n#DIV/0!,400,1", "#DIV/0!")])
+def test_a_log_that_cannot_be_read_is_named(tmp_path, rows, cause):
+    (fake_run(tmp_path, [1]) / "0.monitor.csv").write_text(f"#{{}}\n{rows}\n")
     read_results(tmp_path, problems := [])
-    assert [(path.name, "commas" in problem) for path, problem in problems] == [("0.monitor.csv", True)]
+    assert [(path.name, cause in problem) for path, problem in problems] == [("0.monitor.csv", True)]
 
 
 def test_bands_and_profiles_agree_with_their_definitions():

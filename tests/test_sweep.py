@@ -114,6 +114,7 @@ def test_a_retyped_file_gives_the_presets_run(tmp_path, retype):
         (["--hyperparams", "buffer_size:None"], "buffer_size: None"),
         (["--hyperparams", "normalize:True"], "Leave normalize out"),
         (["--envs", "MountainCar-v1"], "Did you mean 'MountainCar-v0'?"),
+        (["--track", "--tensorboard"], "Leave --tensorboard out"),
         (["--envs", "ALE/Pong-v5", "--sticky", "0.1"], "sticky actions of its own"),
         (["--envs", "CartPole-v1", "--agents", "dae"], "Use --methods"),
         (["--methods", "novelt"], "Did you mean 'noveld'?"),

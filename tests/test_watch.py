@@ -83,12 +83,14 @@ def test_other_agents_can_be_watched(tmp_path, preset, hyperparams):
 
 
 def test_the_most_novel_moments_are_separate_events():
-    bonuses, most_novel = np.random.default_rng(0).random(1000), MostNovel()
+    bonuses, most_novel = np.random.default_rng(0).random(1000), MostNovel(45)
     bonuses[500:510] += np.arange(10)
     for step, bonus in enumerate(bonuses):
         most_novel.consider(SimpleNamespace(step=step, bonus=bonus))
     steps = [moment.step for moment in most_novel.moments]
     assert len(steps) == 6 and steps[0] == 509 and all(abs(a - b) >= 45 for a, b in itertools.combinations(steps, 2))
+    (none := MostNovel(45)).consider(SimpleNamespace(step=0, bonus=0.0))
+    assert not none.moments
 
 
 def test_wrong_paths_get_one_line(run, tmp_path, capsys):

@@ -117,6 +117,8 @@ def parse(words: list[str]) -> argparse.Namespace:
         raise ValueError("--workers is for this machine. Slurm decides how many jobs run at a time, so leave it out.")
     if args.command == "sweep" and not args.track and (args.wandb_project_name or args.wandb_entity):
         raise ValueError("--wandb-project-name and --wandb-entity do nothing without --track. Add it.")
+    if args.command == "sweep" and args.track and args.tensorboard:
+        raise ValueError("With --track, the zoo writes TensorBoard's logs to ./runs by itself. Leave --tensorboard out.")
     return args
 
 

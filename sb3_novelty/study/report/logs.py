@@ -14,7 +14,7 @@ def read_table(path: Path, required: list[str], problems: list[tuple[Path, str]]
     if rest.strip(", \t"):
         problems.append((path, "its last line is left out, as it has no line end and so may be cut off"))
     # A monitor's first line is a comment.
-    text = re.sub(r'(?m)^(\s*"?#.*|[, \t]*)$\n?', "", whole_lines)
+    text = re.sub(r'(?m)^(\s*"?#\{.*|[, \t]*)$\n?', "", whole_lines)
     if not text:
         return pd.DataFrame(columns=required, dtype=float)
     rows = pd.read_csv(io.StringIO(text), index_col=False, skipinitialspace=True)

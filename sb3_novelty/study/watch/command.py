@@ -3,6 +3,7 @@
 import contextlib
 import csv
 import itertools
+import os
 from argparse import Namespace
 from collections.abc import Generator
 from pathlib import Path
@@ -23,6 +24,8 @@ _PICTURES = ("filters.png", "responses.png", "most_novel.png")
 def watch(args: Namespace) -> int:
     # One frame at a time gains nothing from more, and runs are often training on the other cores.
     th.set_num_threads(1)
+    # pygame draws many envs, and would look for a screen.
+    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
     player = Player(args.run, args.best, args.seed)
     moments = itertools.islice(player.play(note_places=True), args.steps)
     try:
@@ -33,7 +36,7 @@ def watch(args: Namespace) -> int:
     out.mkdir(parents=True, exist_ok=True)
     for name in _PICTURES:
         (out / name).unlink(missing_ok=True)
-    canvas, most_novel = Canvas(player), MostNovel()
+    canvas, most_novel = Canvas(player), MostNovel(player.scene.event_steps)
 
     with contextlib.ExitStack() as files:
         table = csv.writer(files.enter_context((out / "steps.csv").open("w", newline="")), lineterminator="\n")

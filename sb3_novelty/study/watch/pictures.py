@@ -10,22 +10,24 @@ from torch import nn
 from sb3_novelty.study.watch.player import Moment, Player
 
 _MOMENTS = 6
-# Steps closer than this are one event, such as one death.
-_APART = 45
 
 
 class MostNovel:
-    """The moments with the largest bonuses so far, one for each event."""
+    """The moments with the largest bonuses so far, one for each event.
 
-    def __init__(self) -> None:
+    :param apart: Steps that are closer than this are one event, such as one death.
+    """
+
+    def __init__(self, apart: int) -> None:
+        self._apart = apart
         self.moments: list[Moment] = []
 
     def consider(self, moment: Moment) -> None:
-        if moment.bonus is None:
+        if not moment.bonus:
             return
-        nearby = [other for other in self.moments if moment.step - other.step < _APART]
+        nearby = [other for other in self.moments if moment.step - other.step < self._apart]
         if all(moment.bonus > (other.bonus or 0) for other in nearby):
-            kept = [other for other in self.moments if moment.step - other.step >= _APART]
+            kept = [other for other in self.moments if moment.step - other.step >= self._apart]
             self.moments = sorted([*kept, moment], key=lambda other: -(other.bonus or 0))[:_MOMENTS]
 
 

@@ -26,6 +26,7 @@ class Scene:
     """
 
     render_mode: str | None = "rgb_array"
+    event_steps = 10
 
     def __init__(self, env: Any) -> None:
         self.env = env
@@ -55,6 +56,8 @@ class Scene:
 
 
 class MiniGridScene(Scene):
+    event_steps = 2
+
     def action_names(self) -> list[str]:
         return [action.name for action in self.env.actions]
 
@@ -71,7 +74,7 @@ class MiniGridScene(Scene):
 class AtariScene(Scene):
     """The player is whatever the joystick moves, as in Bellemare, Veness and Bowling (2012). No game's RAM is read."""
 
-    render_mode = None
+    render_mode, event_steps = None, 45
 
     def __init__(self, env: Any) -> None:
         super().__init__(env)
