@@ -1,6 +1,6 @@
 """The README's clip: the start of the best agent's first fresh game, as `watch` draws it.
 
-python -m benchmarks.clip runs/seaquest/dae/Seaquest/seed0
+python -m benchmarks.clip logs/dqn/SeaquestNoFrameskip-v4_1
 """
 
 import argparse

@@ -140,14 +140,14 @@ def test_a_call_with_nothing_to_train_restores_all_that_the_next_call_needs(tmp_
 
 
 ELSEWHERE = """
-import os, pathlib, signal, sys
+import signal, sys
 import numba.core.caching, rl_zoo3, torch._dynamo
 
 # No folder can be written to, as in a read-only container without a home.
 numba.core.caching._CacheLocator.ensure_cache_path = lambda self: open("/dev/null/none", "w")
 # What Windows lacks.
 sys.modules.update(fcntl=None, resource=None, submitit=None)
-del os.sched_getaffinity, signal.SIGHUP, signal.SIGUSR2
+del signal.SIGHUP, signal.SIGUSR2
 from sb3_novelty.study import cli, usage
 from sb3_novelty.kernels.screens import look_up_pairs
 import numpy as np

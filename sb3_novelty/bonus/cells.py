@@ -87,7 +87,8 @@ class CellCountCallback(BaseCallback):
 
     def _on_step(self) -> bool:
         infos = self.locals["infos"]
-        for cell in self._default_cells(infos) if self.cell is None else map(self.cell, self._observations(infos), infos):
+        own = self.cell and map(self.cell, self._observations(infos), infos, strict=True)
+        for cell in own or self._default_cells(infos):
             key = cell.tobytes() if self.cell is None else _as_bytes(cell)
             self._seen.add(int.from_bytes(hashlib.sha256(key).digest()[:8], "little"))
         rewards = zip(infos, self.locals["rewards"], strict=True)

@@ -13,7 +13,7 @@ def memory_limit() -> int:
 
 def core_limit() -> int:
     quotas = [max(int(quota) // int(period), 1) for quota, period in _cgroup_limits("cpu.max")]
-    return min([len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, *quotas])
+    return min([os.process_cpu_count() or 1, *quotas])
 
 
 def _cgroup_limits(name: str) -> list[list[str]]:

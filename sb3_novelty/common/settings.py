@@ -7,7 +7,7 @@ import math
 import types
 import typing
 from collections.abc import Callable, Iterable
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import Field, TypeAdapter, ValidationError
@@ -21,8 +21,6 @@ Count = Annotated[int, Field(ge=1, description="a whole number of 1 or more")]
 CountFromZero = Annotated[int, Field(ge=0, description="a whole number of 0 or more")]
 
 _MAX_LISTED = 30
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def nearest(name: object, choices: Iterable[str]) -> str:
@@ -53,7 +51,7 @@ def check_settings(owner: str, function: Callable[..., Any], given: dict[str, An
     return {name: convert(f"{owner}'s {name}", value, parameters[name].annotation) for name, value in given.items()}
 
 
-def checked(constructor: Function) -> Function:
+def checked[Function: Callable[..., Any]](constructor: Function) -> Function:
     """Run :func:`check_settings` on every call."""
     names = list(inspect.signature(constructor).parameters)
 
@@ -103,7 +101,7 @@ def _as_number(value: Any) -> float:
     """pydantic would take ``True`` for 1, and would not take ``"1e6"`` for a whole number."""
     try:
         return math.nan if isinstance(value, bool) else float(value)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return math.nan
 
 

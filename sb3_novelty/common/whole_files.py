@@ -34,5 +34,5 @@ def is_whole_agent(path: Path) -> bool:
     try:
         with zipfile.ZipFile(path) as archive:
             return {"data", "policy.pth"} <= set(archive.namelist()) and archive.testzip() is None
-    except (OSError, zipfile.BadZipFile):
+    except OSError, zipfile.BadZipFile:
         return False

@@ -89,7 +89,7 @@ class CpuUpdater:
         self._helper.shutdown()
         th.set_num_threads(self._torch_threads)
 
-    def _start_gradient(self) -> "Future[_Gradient]":
+    def _start_gradient(self) -> Future[_Gradient]:
         """The helper's jobs run in order, so those that read the online network come after any step that is under way."""
         forward = self._helper.submit(kernels.forward, self._batch.stacks[0], self._online)
         next_values, _ = kernels.forward(self._batch.stacks[1], self._target)

@@ -107,7 +107,7 @@ def _play(moves: Moves) -> None:
         console.play(action)
 
 
-def _serve(orders: "SimpleQueue[Moves | None]", outcomes: "SimpleQueue[Exception | None]") -> None:
+def _serve(orders: SimpleQueue[Moves | None], outcomes: SimpleQueue[Exception | None]) -> None:
     while (moves := orders.get()) is not None:
         try:
             _play(moves)

@@ -1,15 +1,13 @@
 """What the learner's two ways of updating, for a CPU and for a GPU, have in common."""
 
 from collections.abc import Callable
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch as th
 from torch import nn
 
 from sb3_novelty.nature.network import STACK_SHAPE
-
-Values = TypeVar("Values", np.ndarray, th.Tensor)
 
 
 class Batch(NamedTuple):
@@ -24,7 +22,7 @@ class Batch(NamedTuple):
     discounts: np.ndarray
 
     @classmethod
-    def empty(cls, size: int) -> "Batch":
+    def empty(cls, size: int) -> Batch:
         stacks = np.empty((2, size, *STACK_SHAPE), np.uint8)
         return cls(stacks, np.empty(size, np.int64), np.empty(size, np.float32), np.empty(size, np.float32))
 
@@ -40,7 +38,9 @@ class Updater(Protocol):
     def close(self) -> None: ...
 
 
-def td_targets(rewards: Values, discounts: Values, next_values: Values, next_online: Values | None) -> Values:
+def td_targets[Values: (np.ndarray, th.Tensor)](
+    rewards: Values, discounts: Values, next_values: Values, next_online: Values | None
+) -> Values:
     """:param next_online: For Double DQN (van Hasselt et al., 2016), the online network's values, which pick the action."""
     best = (next_values if next_online is None else next_online).argmax(1)
     rows = th.arange(len(best), device=best.device) if isinstance(best, th.Tensor) else np.arange(len(best))

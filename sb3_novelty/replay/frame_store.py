@@ -89,7 +89,7 @@ class FrameStore:
         return {"frame_bytes": self.frame_bytes, "chunks": chunks, "next_id": self.next_id}
 
     @classmethod
-    def from_state(cls, state: dict[str, Any]) -> "FrameStore":
+    def from_state(cls, state: dict[str, Any]) -> FrameStore:
         store = cls(state["frame_bytes"])
         store.chunks = {number: Chunk(*chunk) for number, chunk in state["chunks"].items()}
         store.next_id = state["next_id"]

@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-def load_results(folder: str | Path, window: int | None = None) -> "pd.DataFrame":
+def load_results(folder: str | Path, window: int | None = None) -> pd.DataFrame:
     """Every figure of every run under a folder, one to a row.
 
     The columns are ``env``, ``agent``, ``protocol``, ``seed``, ``measure``, ``step`` and ``value``.

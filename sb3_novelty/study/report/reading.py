@@ -5,7 +5,7 @@ import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -21,7 +21,6 @@ from sb3_novelty.study.usage import HISTORY_NAME, USAGE_NAME
 from sb3_novelty.study.zoo_config import ATARI_WRAPPER, parts, settings_of
 from sb3_novelty.study.zoo_folders import find_zoo_folders
 
-Content = TypeVar("Content")
 _FRAME_SKIP = 4
 
 
@@ -39,11 +38,11 @@ class Segment:
     cells: pd.DataFrame = field(default_factory=pd.DataFrame)
     bonus: pd.DataFrame = field(default_factory=pd.DataFrame)
     costs: pd.DataFrame = field(default_factory=pd.DataFrame)
-    parent: "Segment | None" = None
+    parent: Segment | None = None
     is_branch: bool = False
     first_step: int = 0  # what to add to its own step count
 
-    def chain(self) -> list["Segment"]:
+    def chain(self) -> list[Segment]:
         """The run up to here, oldest first."""
         chain = [self]
         while chain[0].parent is not None:
@@ -54,7 +53,7 @@ class Segment:
 def read_segments(root: Path, problems: list[tuple[Path, str]]) -> list[Segment]:
     """:param problems: Gets each file that cannot be used, and why."""
 
-    def attempt(path: Path, read: Callable[[Path], Content], otherwise: Content) -> Content:
+    def attempt[Content](path: Path, read: Callable[[Path], Content], otherwise: Content) -> Content:
         try:
             return read(path) if path.exists() else otherwise
         except Exception as error:  # half a file fails in many ways, and none of them may stop the other runs

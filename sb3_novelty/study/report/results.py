@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,6 @@ from sb3_novelty.study.report.reading import Segment, joined, read_segments, war
 from sb3_novelty.study.zoo_config import ATARI_WRAPPER, BONUS, depends_on_total, differing, flatten, parts, settings_of
 from sb3_novelty.study.zoo_folders import SETTINGS_NAME, require_exists
 
-Key = TypeVar("Key", bound=Hashable)
 # These change neither what is learnt nor how it is scored. The wrappers of the env are the protocol's.
 _NOT_THE_AGENT = re.compile(
     r"n_timesteps|env_wrapper|env_kwargs|callback\..*(Resume|Usage|Novelty|CellCount)Callback|.*\.precision$"
@@ -80,7 +79,7 @@ class Result:
         return costs.set_axis(epochs["step"].max())
 
 
-def group(results: Iterable[Result], key: Callable[[Result], Key]) -> dict[Key, list[Result]]:
+def group[Key: Hashable](results: Iterable[Result], key: Callable[[Result], Key]) -> dict[Key, list[Result]]:
     groups = defaultdict(list)
     for result in results:
         groups[key(result)].append(result)

@@ -129,7 +129,7 @@ class Run:
         if (saved := self.saved_steps()) and self.checkpoint() is None:
             raise OSError(f"it ended at step {saved:,}, and has no checkpoint to go on from. To train it anew, move it away")
 
-    def start(self, threads: int, gpu: str | None = None) -> "subprocess.Popen[bytes]":
+    def start(self, threads: int, gpu: str | None = None) -> subprocess.Popen[bytes]:
         """Start the zoo, from the newest checkpoint if there is one. Call this with the lock held.
 
         :param gpu: The one GPU that the run is to see.

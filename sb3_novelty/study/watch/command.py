@@ -61,7 +61,7 @@ def watch(args: Namespace) -> int:
     return 0
 
 
-def _video(folder: Path, size: tuple[int, int], frames_per_second: float) -> Generator[None, bytes | None, None]:
+def _video(folder: Path, size: tuple[int, int], frames_per_second: float) -> Generator[None, bytes | None]:
     # An absolute path, which ffmpeg cannot take for an option or a protocol.
     path = str(folder.resolve() / "game.mp4")
     video = imageio_ffmpeg.write_frames(path, size, fps=frames_per_second, quality=None, output_params=["-preset", "veryfast"])
