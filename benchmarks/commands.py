@@ -34,5 +34,5 @@ def on_few_and_many_runs(_: str) -> dict[str, float]:
             figures[f"s for sweep to find {runs} runs finished"] = timed(*SWEEP, "--out", out, "--seeds", *seeds)
             figures[f"s to report {runs} runs"] = timed("report", out)
             figures[f"s to watch one of {runs} runs"] = timed("watch", out / "ppo+dae" / "MountainCar-v0" / "seed0")
-            figures[f"runs in the report of {runs}"] = len((out / "report" / "runs.csv").read_text().splitlines()) - 1
+            assert len((out / "report" / "runs.csv").read_text().splitlines()) == 1 + runs
     return figures

@@ -27,8 +27,8 @@ def milliseconds_per_update(game: str) -> dict[str, float]:
         "emulator and wrappers": (model.env.unwrapped, "step_wait"),
         "the bonus's scoring": (callbacks[1].bonus, "intrinsic_rewards"),
         "the bonus's updates": (callbacks[1].bonus, "train"),
-        "replay add": (model.replay_buffer, "add"),
-        "replay sample, the bonus's included": (model.replay_buffer, "sample_into"),
+        "replay add": (type(model.replay_buffer), "add"),
+        "replay sample, the bonus's included": (type(model.replay_buffer), "sample_into"),
         "in all": (model, "learn"),
     }
     spent: Counter[str] = Counter()

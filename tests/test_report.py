@@ -113,6 +113,8 @@ def test_an_epochs_cost_spans_a_resume_and_counts_a_repeated_row_once(tmp_path):
     (run,) = read_results(tmp_path, [])
     expected = [[50_000, 10, 9, 2, np.nan], [50_000, 250, 230, 4, 200], [10_000, 100, 90, 3, 100]]
     np.testing.assert_allclose(run.costs_by_epoch.loc[[50_000, 100_000, 110_000]], expected)
+    (second / "usage.csv").write_text(header + "75000,0,0,1e9\n100000,150,140,3e9\n100032,151,141,3e9\n")
+    assert read_results(tmp_path, [])[0].costs_by_epoch["steps_per_second"].dropna().to_dict() == {100_000: 200}
 
 
 @pytest.mark.parametrize("resumed_at", [1, 30_000, 49_996, 50_000, 75_312, 99_999])

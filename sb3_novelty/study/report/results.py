@@ -75,7 +75,9 @@ class Result:
         learning = spans[spans["step"] - spans["steps"] >= self.settings.get("learning_starts", 0)].groupby(level=0).sum()
         costs = epochs[sums].sum()
         costs["resident_gb"] = epochs["resident_bytes"].max() / 1e9
-        costs["steps_per_second"] = learning["steps"] / learning["seconds"]
+        # A run may pass its last whole epoch by a few steps, whose time is mostly the last save's.
+        timed = learning[learning["steps"] >= 0.1 * learning["steps"].max()]
+        costs["steps_per_second"] = timed["steps"] / timed["seconds"]
         return costs.set_axis(epochs["step"].max())
 
 

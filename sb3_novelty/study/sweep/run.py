@@ -24,7 +24,7 @@ from sb3_novelty.study.zoo_folders import SETTINGS_NAME
 
 LOG_NAME = "train.log"
 
-_PROCESS_BYTES = 1_300_000_000  # at its peak, while the autoencoder is fitted or a checkpoint is written
+_PROCESS_BYTES = 1_800_000_000  # at its peak, while the autoencoder is fitted or a checkpoint is written
 _CUDA_HOST_BYTES = 1_500_000_000  # CUDA's libraries
 _COMPRESSED_FRAME_BYTES = 1_200  # above the busiest game that we measured
 _STACK_BYTES = 4 * 84 * 84
