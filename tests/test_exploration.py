@@ -1,4 +1,4 @@
-"""A quick version of the proof in ``benchmarks/exploration.py``."""
+"""A short version of the proof in ``benchmarks/exploration.py``."""
 
 import numpy as np
 import pytest
@@ -10,7 +10,8 @@ from sb3_novelty.bonus.experience import Ring
 from sb3_novelty.bonus.methods import METHODS
 
 
-@pytest.mark.parametrize("method", ["dae", *(pytest.param(other, marks=pytest.mark.long) for other in (None, "rnd"))])
+@pytest.mark.long
+@pytest.mark.parametrize("method", [None, "dae", "rnd"])
 def test_most_seeds_find_the_deep_seas_goal_with_a_bonus_and_not_without(method):
     # Of three seeds, so that another CPU's rounding, which gives other runs, seldom changes the verdict.
     found = []

@@ -13,12 +13,17 @@ def kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
     """numba's ``njit``, with a cache on disk if there is a folder that can be written to."""
 
     def compile_later(function: Callable[..., Any]) -> Any:
-        compiled = njit(**options)(function)
+        compiled = njit(no_cfunc_wrapper=True, **options)(function)
         with contextlib.suppress(RuntimeError):
             compiled.enable_caching()
         return compiled
 
     return compile_later
+
+
+def subroutine(function: Callable[..., Any]) -> Any:
+    """For a function that only kernels may call. With no entry from Python and no cache of its own, it compiles sooner."""
+    return njit(no_cpython_wrapper=True, no_cfunc_wrapper=True)(function)
 
 
 def announcing(what: str) -> contextlib.AbstractContextManager:
@@ -28,7 +33,7 @@ def announcing(what: str) -> contextlib.AbstractContextManager:
 
 class _Announcer(event.Listener):
     def __init__(self, what: str) -> None:
-        self._line = f"sb3-novelty: Compiling {what} for this machine, which takes a few seconds the first time.\n"
+        self._line = f"sb3-novelty: Compiling {what} for this machine, which takes about 20 seconds the first time.\n"
 
     def on_start(self, _event: event.Event) -> None:
         print(self._line, end="", file=sys.stderr, flush=True)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sb3_novelty.kernels.compiling import kernel
+from sb3_novelty.kernels.compiling import kernel, subroutine
 from sb3_novelty.kernels.simd import (
     add_product,
     add_scaled,
@@ -22,7 +22,7 @@ _TILE = (0,) * 64
 _MANY_SAMPLES = 9
 
 
-@kernel()
+@subroutine
 def forward(inputs: np.ndarray, weight: np.ndarray, bias: np.ndarray, register: tuple) -> np.ndarray:
     """``inputs @ weight.T + bias``, where the number of inputs is a multiple of 16."""
     out = aligned(len(inputs), len(weight))
@@ -36,7 +36,7 @@ def forward(inputs: np.ndarray, weight: np.ndarray, bias: np.ndarray, register: 
     return out
 
 
-@kernel()
+@subroutine
 def _inputs_across_lanes(inputs: np.ndarray, weight: np.ndarray, out: np.ndarray, width: tuple) -> None:
     size, last = inputs.shape[1], len(weight) - 1
     # Four rows of weights at a time, since a CPU fetches several streams faster than one. An overhang repeats the last.
@@ -57,7 +57,7 @@ def _inputs_across_lanes(inputs: np.ndarray, weight: np.ndarray, out: np.ndarray
             out[other, r], out[other, s] = sum_lanes(yr), sum_lanes(ys)
 
 
-@kernel()
+@subroutine
 def _samples_across_lanes(inputs: np.ndarray, weight: np.ndarray, out: np.ndarray, width: tuple) -> None:
     (samples, size), last, lanes = inputs.shape, len(weight) - 1, len(width)
     columns, sums, used = aligned(size, lanes), aligned(6, lanes), np.empty(size, np.uint32)

@@ -6,7 +6,7 @@ sequences, each of which gives some literal bytes and then a match, which repeat
 
 import numpy as np
 
-from sb3_novelty.kernels.compiling import kernel
+from sb3_novelty.kernels.compiling import kernel, subroutine
 from sb3_novelty.kernels.simd import copy_bytes
 
 # Bytes are copied this many at a time, which may overrun the end of a sequence.
@@ -39,13 +39,13 @@ def decode(blocks: np.ndarray, spans: np.ndarray, dictionaries: np.ndarray, sour
     return True
 
 
-@kernel()
+@subroutine
 def _copy_row(source: np.ndarray, target: np.ndarray, size: int) -> None:
     for i in range(size):
         target[i] = source[i]
 
 
-@kernel()
+@subroutine
 def _decode_block(blocks: np.ndarray, at: int, end: int, window: np.ndarray, written: int) -> int:
     """Write on from ``window[written]``. Return where the output ends, or -1 if the block points out of bounds."""
     limit = len(window) - PADDING

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sb3_novelty.kernels.compiling import kernel
+from sb3_novelty.kernels.compiling import subroutine
 
 BLOCK = 4  # conv1's stride: its 8x8 window is 2x2 blocks
 STACK = 4
@@ -12,7 +12,7 @@ BLOCKS_PER_SIDE = SCREEN // BLOCK
 _HASH_FACTORS = np.random.default_rng(0).integers(0, 2**32, 64, dtype=np.uint32) | np.uint32(1)
 
 
-@kernel()
+@subroutine
 def _keep_distinct(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Move the distinct uint32 rows to the front. Return them, and each original row's place among them."""
     count, width = rows.shape
@@ -43,7 +43,7 @@ def _keep_distinct(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return rows[:found], ids
 
 
-@kernel()
+@subroutine
 def distinct_blocks(stacks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Cut frame stacks into blocks of 4x4 pixels by 4 frames, after conv1's padding of one pixel.
 
@@ -68,7 +68,7 @@ def distinct_blocks(stacks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return distinct.view(np.uint8), ids.reshape(batch, BLOCKS_PER_SIDE, BLOCKS_PER_SIDE)
 
 
-@kernel()
+@subroutine
 def distinct_windows(grid: np.ndarray, size: int, stride: int) -> tuple[np.ndarray, np.ndarray]:
     """Slide a square window over grids of indices.
 

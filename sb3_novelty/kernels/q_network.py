@@ -13,7 +13,7 @@ import contextlib
 import numpy as np
 
 from sb3_novelty.kernels import linear, sparse_conv
-from sb3_novelty.kernels.compiling import announcing, kernel
+from sb3_novelty.kernels.compiling import announcing, kernel, subroutine
 from sb3_novelty.kernels.patches import BLOCK, STACK, distinct_blocks, distinct_windows
 from sb3_novelty.kernels.simd import REGISTER, aligned
 
@@ -124,7 +124,7 @@ def _backward(
     ), (_transposed(hidden_grad), features)
 
 
-@kernel()
+@subroutine
 def _gather(weight: np.ndarray, order: np.ndarray) -> np.ndarray:
     source, places, out = weight.reshape(weight.size), order.reshape(order.size), aligned(np.int64(1), order.size)
     for i in range(len(places)):
@@ -132,7 +132,7 @@ def _gather(weight: np.ndarray, order: np.ndarray) -> np.ndarray:
     return out.reshape(order.shape)
 
 
-@kernel()
+@subroutine
 def _scatter(grad: np.ndarray, order: np.ndarray, weight: np.ndarray) -> np.ndarray:
     source, places, out = grad.reshape(grad.size), order.reshape(order.size), np.empty(weight.size, np.float32)
     for i in range(len(places)):
@@ -140,7 +140,7 @@ def _scatter(grad: np.ndarray, order: np.ndarray, weight: np.ndarray) -> np.ndar
     return out.reshape(weight.shape)
 
 
-@kernel()
+@subroutine
 def _transposed(matrix: np.ndarray) -> np.ndarray:
     out = aligned(matrix.shape[1], len(matrix))
     for row in range(len(matrix)):
@@ -149,7 +149,7 @@ def _transposed(matrix: np.ndarray) -> np.ndarray:
     return out
 
 
-@kernel()
+@subroutine
 def _sum_rows(matrix: np.ndarray) -> np.ndarray:
     total = np.zeros(matrix.shape[1], np.float32)
     for row in range(len(matrix)):

@@ -13,7 +13,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
-from sb3_novelty.kernels.compiling import kernel
+from sb3_novelty.kernels.compiling import subroutine
 
 # Summing in any order and fusing multiplies into adds, as BLAS does. NaN and infinity still propagate.
 _RELAXED = ("reassoc", "contract")
@@ -22,7 +22,7 @@ _CACHE_LINE = 64
 REGISTER = (0,) * (16 if binding.get_host_cpu_features().get("avx512f") else 8)
 
 
-@kernel()
+@subroutine
 def aligned(rows: int, columns: int) -> np.ndarray:
     """An uninitialised float32 matrix that starts on a cache line."""
     memory = np.empty(rows * columns + 16, np.float32)

@@ -8,13 +8,13 @@ outputs). Bit c of ``active[row]`` says whether channel c is not zero.
 
 import numpy as np
 
-from sb3_novelty.kernels.compiling import kernel
+from sb3_novelty.kernels.compiling import subroutine
 from sb3_novelty.kernels.simd import add, add_scaled, aligned, load, lowest_bit, nonzero_bits, relu, store, zeros
 
 _GROUP = (0,) * 64
 
 
-@kernel()
+@subroutine
 def active_channels(values: np.ndarray, width: tuple) -> np.ndarray:
     active = np.empty(len(values), np.int64)
     for row in range(len(values)):
@@ -22,7 +22,7 @@ def active_channels(values: np.ndarray, width: tuple) -> np.ndarray:
     return active
 
 
-@kernel()
+@subroutine
 def _group_by_row(windows: np.ndarray, tap: int, place_of_row: np.ndarray, used: np.ndarray, places: np.ndarray) -> int:
     """List the distinct rows at a tap in ``used`` and each window's place there in ``places``; return their count."""
     count = 0
@@ -39,7 +39,7 @@ def _group_by_row(windows: np.ndarray, tap: int, place_of_row: np.ndarray, used:
     return count
 
 
-@kernel()
+@subroutine
 def forward(
     inputs: np.ndarray, active: np.ndarray, windows: np.ndarray, weight: np.ndarray, bias: np.ndarray, width: tuple
 ) -> np.ndarray:
@@ -69,7 +69,7 @@ def forward(
     return out
 
 
-@kernel()
+@subroutine
 def _transpose_bits(words: np.ndarray) -> None:
     """Transpose a 64x64 matrix of bits in place, by swapping ever smaller blocks across the diagonal."""
     mask = np.uint64(0xFFFFFFFF)
@@ -82,7 +82,7 @@ def _transpose_bits(words: np.ndarray) -> None:
         mask ^= mask << np.uint64(size // 2)
 
 
-@kernel()
+@subroutine
 def weight_gradient(
     inputs: np.ndarray, active: np.ndarray, windows: np.ndarray, out_grad: np.ndarray, width: tuple
 ) -> np.ndarray:
@@ -117,7 +117,7 @@ def weight_gradient(
     return weight_grad
 
 
-@kernel()
+@subroutine
 def input_gradient(
     inputs: np.ndarray, windows: np.ndarray, weight: np.ndarray, out_grad: np.ndarray, out_active: np.ndarray, width: tuple
 ) -> np.ndarray:
@@ -147,7 +147,7 @@ def input_gradient(
     return grad
 
 
-@kernel()
+@subroutine
 def through_relu(grad: np.ndarray, outputs: np.ndarray) -> None:
     """Zero the gradient of each unit that its ReLU switched off."""
     for row in range(len(grad)):

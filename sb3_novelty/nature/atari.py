@@ -117,9 +117,10 @@ def _own_frame_skip(env: gym.Env, action_repeat_probability: float) -> int:
         return 1
     skip = spec.kwargs.get("frameskip", SKIP)
     if skip not in (1, SKIP):
+        game = spec.name.removesuffix("Deterministic").removesuffix("NoFrameskip")
         raise ValueError(
             f"{spec.id} has a frame skip of {skip}, and NatureAtariWrapper takes {SKIP} frames a step. "
-            "Use an id such as SeaquestNoFrameskip-v4 or ALE/Seaquest-v5."
+            f"Use {game}NoFrameskip-v4 or ALE/{game}-v5, with its own frameskip."
         )
     if skip == SKIP and action_repeat_probability and env.unwrapped.ale.getFloat("repeat_action_probability"):
         raise ValueError(f"{spec.id} has sticky actions of its own. Leave action_repeat_probability out.")
