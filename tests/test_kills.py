@@ -1,4 +1,4 @@
-"""A sweep and its runs are killed again and again. It takes about a quarter of an hour: ``scripts/test -m long``."""
+"""A sweep and its runs are killed again and again. It takes about 20 minutes: ``scripts/test -m long``."""
 
 import contextlib
 import multiprocessing
@@ -57,6 +57,21 @@ def check(run):
     return model.num_timesteps
 
 
+def check_that_it_trains_on(words, run, steps):
+    """For ten more evaluations, after which the report has each one once. Return the step at which it stopped."""
+    sweep = multiprocessing.get_context("fork").Process(target=cli.main, args=(words,))
+    sweep.start()
+    while run.saved_steps() < steps + 10 * EVERY:
+        assert sweep.is_alive(), run.failure()
+        time.sleep(0.1)
+    sweep.terminate()
+    sweep.join()
+    steps, reported = check(run), load_results(run.folder.parents[2]).query("measure == 'evaluation'")
+    assert reported["step"].tolist() == list(range(EVERY, steps + 1, EVERY))
+    assert reported["value"].max() == evaluations_in(DQN.load(run.attempts()[0] / "best_model.zip"))[1]
+    return steps
+
+
 @pytest.mark.long
 def test_200_kills_of_a_sweep_leave_a_best_agent_a_checkpoint_and_evaluations_that_agree(tmp_path):
     (config,) = yaml.safe_load((ROOT / "tests" / "cartpole_dae.yml").read_bytes()).values()
@@ -92,10 +107,6 @@ def test_200_kills_of_a_sweep_leave_a_best_agent_a_checkpoint_and_evaluations_th
         earlier, steps = steps, check(run)
         assert steps >= earlier
 
-    total = (steps // EVERY + 10) * EVERY
-    assert cli.main([*words, "--steps", str(total)]) == 0 and check(run) == total
-    reported = load_results(tmp_path / "runs").query("measure == 'evaluation'")
-    assert reported["step"].tolist() == list(range(EVERY, total + 1, EVERY))
-    assert reported["value"].max() == evaluations_in(DQN.load(run.attempts()[0] / "best_model.zip"))[1]
-    print(f"The run ended at step {total}. Kills in the middle of a write: {dict(cut_writes)}")
+    steps = check_that_it_trains_on(words, run, steps)
+    print(f"The run stopped at step {steps}. Kills in the middle of a write: {dict(cut_writes)}")
     assert cut_writes.total() >= 20
