@@ -47,19 +47,19 @@ def draw(results: Results) -> None:
 
     plt.rcParams.update({"font.size": 9})
     figure, (sea, lake) = plt.subplots(1, 2, figsize=(10, 3.8), layout="constrained")
-    episodes = np.arange(1501)
-    for order, agent in enumerate(AGENTS):
+    episodes, agents = np.arange(1501), [agent for agent in AGENTS if len(values("deep sea", agent))]
+    for order, agent in enumerate(agents):
         style = {"color": f"C{order - 1}" if order else "black", "linestyle": "-" if agent in METHODS else "--"}
         # A small offset keeps equal counts visible.
-        sea.plot(episodes, (values("deep sea", agent)[:, None] <= episodes).sum(0) + 0.05 * (order - 3), label=agent, **style)
+        sea.plot(episodes, (values("deep sea", agent)[:, None] <= episodes).sum(0) + 0.05 * (order - len(agents) // 2), label=agent, **style)
         shares = values("frozen lake", agent)
         lake.scatter(order + np.linspace(-0.25, 0.25, len(shares)), shares, s=18, color=style["color"])
     sea.set(title="Deep Sea 14, DQN", xlabel="episode", ylabel="seeds of 10 that have reached the goal", ylim=(-0.4, 10.4))
     lake.set(
         title="Frozen Lake 8x8, PPO; a dot is a seed", ylabel="share of the last episodes at the goal", ylim=(-0.04, 1.04)
     )
-    lake.set_xticks(range(len(AGENTS)), [agent.replace(", ", ",\n") for agent in AGENTS])
-    figure.legend(*sea.get_legend_handles_labels(), loc="outside lower center", ncols=len(AGENTS), frameon=False)
+    lake.set_xticks(range(len(agents)), [agent.replace(", ", ",\n") for agent in agents])
+    figure.legend(*sea.get_legend_handles_labels(), loc="outside lower center", ncols=len(agents), frameon=False)
     figure.savefig(DOCS / "exploration.png", dpi=100)
 
 
