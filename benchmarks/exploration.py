@@ -51,7 +51,12 @@ def draw(results: Results) -> None:
     for order, agent in enumerate(agents):
         style = {"color": f"C{order - 1}" if order else "black", "linestyle": "-" if agent in METHODS else "--"}
         # A small offset keeps equal counts visible.
-        sea.plot(episodes, (values("deep sea", agent)[:, None] <= episodes).sum(0) + 0.05 * (order - len(agents) // 2), label=agent, **style)
+        sea.plot(
+            episodes,
+            (values("deep sea", agent)[:, None] <= episodes).sum(0) + 0.05 * (order - len(agents) // 2),
+            label=agent,
+            **style,
+        )
         shares = values("frozen lake", agent)
         lake.scatter(order + np.linspace(-0.25, 0.25, len(shares)), shares, s=18, color=style["color"])
     sea.set(title="Deep Sea 14, DQN", xlabel="episode", ylabel="seeds of 10 that have reached the goal", ylim=(-0.4, 10.4))
