@@ -5,8 +5,10 @@ import pytest
 import torch as th
 
 from sb3_novelty import Step, Task, Transitions
+from sb3_novelty.bonus.engine import Bonus
 from sb3_novelty.bonus.experience import Ring
 from sb3_novelty.bonus.methods import METHODS
+from sb3_novelty.bonus.spec import resolve_settings
 from sb3_novelty.kernels.trail import leave_trail
 
 
@@ -56,3 +58,21 @@ def test_a_step_back_counts_for_far_less_than_a_step_on_until_the_episode_ends()
 def test_a_trail_fades_and_0_turns_it_off():
     assert weights([1, *[2] * 40, 1], trail=8)[-1] > 20 * weights([1, 2, 1], trail=8)[-1]
     assert weights([0, 1, 2], trail=0) == [None, None]
+
+
+def test_a_dense_encoder_refuses_a_trail_and_records_none():
+    task = Task((1, 8, 8), 1, (1,), th.device("cpu"))
+    assert [METHODS["ae"](task, architecture=name).chosen_settings()["trail"] for name in ("patches", "dense")] == [32, 0]
+    with pytest.raises(ValueError, match="Leave trail out"):
+        METHODS["ae"](task, architecture="dense", trail=8)
+
+
+def test_the_max_scale_keeps_the_largest_weighted_error_from_the_first_step_on():
+    task, play, no = Task((1, 28, 56), 1, (1,), th.device("cpu")), walk([0, 1, 2, 3, 2, 3, 2]), np.zeros(1, bool)
+    (experience := Ring(task)).add(walk([*range(14)] * 3))
+    bonus, normalisers = Bonus(resolve_settings("random", scale="max"), task, experience, 1, 0, off_policy=False), []
+    bonus.train(0)
+    for row in zip(*play, strict=True):
+        bonus.intrinsic_rewards(Step(Transitions(*(value[None] for value in row)), np.zeros(1), no, no, [{}], ~no))
+        normalisers.append(bonus.formula.normaliser)
+    assert normalisers[0] > 0 and normalisers == sorted(normalisers)

@@ -87,8 +87,9 @@ class CellCountCallback(BaseCallback):
 
     def _on_step(self) -> bool:
         infos = self.locals["infos"]
-        own = self.cell and map(self.cell, self._observations(infos), infos, strict=True)
-        for cell in own or self._default_cells(infos):
+        cell_of = self.cell
+        cells = self._default_cells(infos) if cell_of is None else map(cell_of, self._observations(infos), infos, strict=True)
+        for cell in cells:
             key = cell.tobytes() if self.cell is None else _as_bytes(cell)
             self._seen.add(int.from_bytes(hashlib.sha256(key).digest()[:8], "little"))
         rewards = zip(infos, self.locals["rewards"], strict=True)

@@ -172,7 +172,8 @@ class Bonus:
             self._update(math.ceil(fit_size(self.experience) / update_every))
             known = [self.errors(self.experience.sample(BATCH_SIZE)) for _ in range(_CALIBRATION_BATCHES)]
         self.formula.restart_normaliser(np.concatenate(known))
-        self._first_errors = []
+        # The largest error so far is always a real step's, and a restart would forget it.
+        self._first_errors = None if self.options.scale == "max" else []
         if self.episodic is not None and self.episodic.uses_features:
             self.episodic.memories.clear()
         clock = self.clock

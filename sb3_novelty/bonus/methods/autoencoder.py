@@ -13,6 +13,7 @@ from sb3_novelty.common.settings import BelowOne, Count, CountFromZero, Positive
 from sb3_novelty.kernels.trail import leave_trail
 
 Architecture = Literal["patches", "dense"]
+_TRAIL_STEPS = 32
 
 
 class _BuiltInEncoder(ForwardModelMethod):
@@ -30,7 +31,7 @@ class _BuiltInEncoder(ForwardModelMethod):
         architecture: Architecture | None,
         hidden_sizes: tuple[int, ...] | None,
         learning_rate: float | None,
-        trail: int,
+        trail: int | None,
         training: Training | None,
     ) -> None:
         self.architecture = architecture or ("patches" if task.is_image and hidden_sizes is None else "dense")
@@ -38,11 +39,13 @@ class _BuiltInEncoder(ForwardModelMethod):
             raise ValueError('architecture="patches" needs uint8 images, and these observations are vectors. Use "dense".')
         if self.architecture == "dense" and hidden_sizes is not None and len(hidden_sizes) < 2:
             raise ValueError(f"hidden_sizes needs at least two widths, such as [128, 32], not {list(hidden_sizes)}.")
+        if self.architecture == "dense" and trail:
+            raise ValueError('trail weights patches, and architecture="dense" has none. Leave trail out, or set it to 0.')
         if self.architecture == "dense" and training and training.dropout:
             learning_rate = learning_rate or task.defaults.dense_denoising_learning_rate
         encoder_class = PatchEncoder if self.architecture == "patches" else DenseEncoder
         super().__init__(task, encoder_class(task, hidden_sizes, training), learning_rate)
-        self._trail_steps = trail
+        self._trail_steps = _TRAIL_STEPS if trail is None and self.architecture == "patches" else trail or 0
         self._latest = self.trails = np.empty(0, np.float32)
 
     def errors(self, batch: Transitions) -> np.ndarray:
@@ -62,7 +65,7 @@ class _BuiltInEncoder(ForwardModelMethod):
         return (self._latest * fresh).sum(1) / (self._latest.sum(1) * self.encoder.spread.item() ** 2 + 1e-30)
 
     def chosen_settings(self) -> dict[str, Any]:
-        return {"architecture": self.architecture, "learning_rate": self.optimiser.defaults["lr"]}
+        return {"architecture": self.architecture, "learning_rate": self.optimiser.defaults["lr"], "trail": self._trail_steps}
 
     @staticmethod
     def settings_in(state: dict[str, Any]) -> dict[str, Any]:
@@ -83,6 +86,7 @@ class Autoencoder(_BuiltInEncoder):
     :param architecture: One small network shared by an image's ``"patches"``, or the report's ``"dense"`` one.
         ``None``: patches for images, unless ``hidden_sizes`` is given.
     :param trail: With patches: for about this many steps, what a pixel has shown is not new. 0 leaves the errors as they are.
+        ``None``: 32 with patches.
     """
 
     def __init__(
@@ -94,7 +98,7 @@ class Autoencoder(_BuiltInEncoder):
         hidden_sizes: tuple[Count, ...] | None = None,
         learning_rate: Positive | None = None,
         architecture: Architecture | None = None,
-        trail: CountFromZero = 32,
+        trail: CountFromZero | None = None,
     ) -> None:
         super().__init__(
             task, architecture, hidden_sizes, learning_rate, trail, Training(dropout, epochs, encoder_learning_rate)
@@ -113,7 +117,7 @@ class DenoisingAutoencoder(Autoencoder):
         hidden_sizes: tuple[Count, ...] | None = None,
         learning_rate: Positive | None = None,
         architecture: Architecture | None = None,
-        trail: CountFromZero = 32,
+        trail: CountFromZero | None = None,
     ) -> None:
         super().__init__(task, dropout, epochs, encoder_learning_rate, hidden_sizes, learning_rate, architecture, trail)
 
@@ -127,6 +131,6 @@ class RandomEncoder(_BuiltInEncoder):
         hidden_sizes: tuple[Count, ...] | None = None,
         learning_rate: Positive | None = None,
         architecture: Architecture | None = None,
-        trail: CountFromZero = 32,
+        trail: CountFromZero | None = None,
     ) -> None:
         super().__init__(task, architecture, hidden_sizes, learning_rate, trail, None)
