@@ -10,6 +10,7 @@ import torch as th
 
 from benchmarks.atari_exploration import short_recipe
 from sb3_novelty.kernels import q_network
+from sb3_novelty.nature import cpu_update
 
 WARM_UP, UPDATES = 2048, 250
 
@@ -22,7 +23,7 @@ def milliseconds_per_update(game: str) -> dict[str, float]:
         "forward passes, acting's included": (q_network, "forward"),
         "acting": (model.policy, "predict"),
         "backward pass": (q_network, "backward"),
-        "the wide weight's gradient": (q_network, "wide_gradient"),
+        "the wide weight's gradient": (cpu_update, "sparse_product"),
         "optimiser": (model.policy.optimizer.__class__, "step"),
         "emulator and wrappers": (model.env.unwrapped, "step_wait"),
         "the bonus's scoring": (callbacks[1].bonus, "intrinsic_rewards"),

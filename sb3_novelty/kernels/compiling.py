@@ -26,6 +26,11 @@ def subroutine(function: Callable[..., Any]) -> Any:
     return njit(no_cpython_wrapper=True, no_cfunc_wrapper=True)(function)
 
 
+def inlined(function: Callable[..., Any]) -> Any:
+    """For a subroutine with one caller. Otherwise it would be optimised twice: by itself, and again as a part of that."""
+    return njit(inline="always")(function)
+
+
 def announcing(what: str) -> contextlib.AbstractContextManager:
     """Say so, once, if a kernel is compiled in this context and not read from the cache."""
     return event.install_listener("numba:compile", _Announcer(what))
@@ -33,7 +38,7 @@ def announcing(what: str) -> contextlib.AbstractContextManager:
 
 class _Announcer(event.Listener):
     def __init__(self, what: str) -> None:
-        self._line = f"sb3-novelty: Compiling {what} for this machine, which takes about 20 seconds the first time.\n"
+        self._line = f"sb3-novelty: Compiling {what} for this machine, which takes about 15 seconds the first time.\n"
 
     def on_start(self, _event: event.Event) -> None:
         print(self._line, end="", file=sys.stderr, flush=True)

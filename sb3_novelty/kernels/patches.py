@@ -2,69 +2,72 @@
 
 import numpy as np
 
-from sb3_novelty.kernels.compiling import subroutine
+from sb3_novelty.kernels.compiling import inlined, subroutine
+from sb3_novelty.kernels.matrices import transpose
+from sb3_novelty.kernels.simd import copy_bytes
 
 BLOCK = 4  # conv1's stride: its 8x8 window is 2x2 blocks
 STACK = 4
 SCREEN = 84
 BLOCKS_PER_SIDE = SCREEN // BLOCK
 
-_HASH_FACTORS = np.random.default_rng(0).integers(0, 2**32, 64, dtype=np.uint32) | np.uint32(1)
+_HASH_FACTORS = np.random.default_rng(0).integers(0, 2**64, 8, dtype=np.uint64) | np.uint64(1)
+_SHIFTED_ROW = (0,) * (SCREEN - 1)
 
 
 @subroutine
 def _keep_distinct(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Move the distinct uint32 rows to the front. Return them, and each original row's place among them."""
+    """Move the distinct uint64 rows to the front. Return them, and each original row's place among them."""
     count, width = rows.shape
-    bits = int(np.log2(count)) + 2
+    bits = 1
+    while 1 << bits < 2 * count:
+        bits += 1
     table = np.full(1 << bits, -1, np.int32)
     ids = np.empty(count, np.uint32)
     found = 0
     for row in range(count):
         digest = np.uint64(0)
         for word in range(width):
-            digest += np.uint64(rows[row, word]) * np.uint64(_HASH_FACTORS[word])
-        slot = np.int64((digest * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(64 - bits))
+            digest = (digest >> np.uint64(29)) + digest + rows[row, word] * _HASH_FACTORS[word]
+        slot = np.int64((digest * _HASH_FACTORS[0]) >> np.uint64(64 - bits))
         while True:
-            known = table[slot]
+            known = table[np.uint64(slot)]
             if known < 0:
                 for word in range(width):
-                    rows[found, word] = rows[row, word]
-                table[slot] = ids[row] = found
+                    rows[np.uint64(found), word] = rows[row, word]
+                table[np.uint64(slot)] = ids[row] = found
                 found += 1
                 break
-            difference = np.uint32(0)
-            for word in range(width):
-                difference |= rows[np.uint32(known), word] ^ rows[row, word]
-            if difference == 0:
+            word = 0
+            while word < width and rows[np.uint32(known), np.uint64(word)] == rows[row, np.uint64(word)]:
+                word += 1
+            if word == width:
                 ids[row] = known
                 break
             slot = (slot + 1) & (len(table) - 1)
     return rows[:found], ids
 
 
-@subroutine
+@inlined
 def distinct_blocks(stacks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Cut frame stacks into blocks of 4x4 pixels by 4 frames, after conv1's padding of one pixel.
 
     :param stacks: uint8, of shape (batch, 4, 84, 84).
     :return: The distinct blocks, as 64 bytes in (row, frame, column) order, and a (batch, 21, 21) grid
-        of indices into them.
+        of indices into them. Here and below, a grid's x comes before its y.
     """
     batch = len(stacks)
-    words = stacks.view(np.uint32)
-    blocks = np.zeros((batch, BLOCKS_PER_SIDE, BLOCKS_PER_SIDE, BLOCK * STACK), np.uint32)
+    # Four pixels of a row move together, as the bits of one float32.
+    padded = np.zeros((SCREEN * STACK, SCREEN), np.uint8)
+    words, blocks = padded.view(np.float32), np.empty((batch, BLOCKS_PER_SIDE, SCREEN * STACK), np.float32)
     for sample in range(batch):
         for frame in range(STACK):
             # conv1's last window ends before the last row and column.
-            for y in range(1, SCREEN):
-                carried = np.uint32(0)
-                for x in range(BLOCKS_PER_SIDE):
-                    # On a little-endian word, this shift moves the pixels one column to the right.
-                    word = words[sample, frame, y - 1, x]
-                    blocks[sample, y // BLOCK, x, y % BLOCK * STACK + frame] = word << 8 | carried
-                    carried = word >> 24
-    distinct, ids = _keep_distinct(blocks.reshape(-1, BLOCK * STACK))
+            for y in range(SCREEN - 1):
+                start = ((sample * STACK + frame) * SCREEN + y) * SCREEN
+                copy_bytes(padded, ((y + 1) * STACK + frame) * SCREEN + 1, stacks, start, _SHIFTED_ROW)
+        transpose(words, blocks[sample])
+    distinct, ids = _keep_distinct(blocks.reshape(-1, BLOCK * STACK).view(np.uint64))
     return distinct.view(np.uint8), ids.reshape(batch, BLOCKS_PER_SIDE, BLOCKS_PER_SIDE)
 
 
@@ -72,16 +75,16 @@ def distinct_blocks(stacks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def distinct_windows(grid: np.ndarray, size: int, stride: int) -> tuple[np.ndarray, np.ndarray]:
     """Slide a square window over grids of indices.
 
-    :return: The distinct windows, each as its ``size ** 2`` indices, and the grid of indices into them.
+    :return: The distinct windows, each as its ``size ** 2`` indices and a 0 if that is odd, and the grid of indices into them.
     """
-    batch = len(grid)
-    side = (grid.shape[1] - size) // stride + 1
-    windows = np.empty((batch, side, side, size * size), np.uint32)
+    batch, side = len(grid), (grid.shape[1] - size) // stride + 1
+    windows = np.zeros((batch * side * side, size * size + size % 2), np.uint32)
     for sample in range(batch):
-        for y in range(side):
-            for dy in range(size):
-                for dx in range(size):
-                    for x in range(side):
-                        windows[sample, y, x, dy * size + dx] = grid[sample, y * stride + dy, np.uint32(x * stride + dx)]
-    distinct, ids = _keep_distinct(windows.reshape(-1, size * size))
-    return distinct, ids.reshape(batch, side, side)
+        for x in range(side):
+            for dx in range(size):
+                column, first = grid[sample, x * stride + dx], (sample * side + x) * side
+                for dy in range(size):
+                    for y in range(side):
+                        windows[np.uint64(first + y), np.uint64(dy * size + dx)] = column[np.uint64(y * stride + dy)]
+    distinct, ids = _keep_distinct(windows.view(np.uint64))
+    return distinct.view(np.uint32), ids.reshape(batch, side, side)

@@ -30,6 +30,16 @@ def aligned(rows: int, columns: int) -> np.ndarray:
     return memory[start : start + rows * columns].reshape(rows, columns)
 
 
+@subroutine
+def zeroed(rows: int, columns: int) -> np.ndarray:
+    """As :func:`aligned`, but filled with zeros."""
+    matrix = aligned(rows, columns)
+    for row in range(rows):
+        for column in range(columns):
+            matrix[row, column] = 0
+    return matrix
+
+
 class Lanes(types.Type):
     """``width`` float32 values that are held and computed together."""
 
@@ -79,6 +89,32 @@ def store(_typing: Any, array: Any, _offset: Any, lanes: Any) -> Any:
         builder.store(args[2], _address(context, builder, signature, args, lanes), align=4)
 
     return types.none(array, types.intp, lanes), emit
+
+
+@intrinsic
+def transpose_tile(_typing: Any, target: Any, _to: Any, _target_stride: Any, source: Any, _from: Any, _stride: Any) -> Any:
+    """Copy 8x8 float32 values, turning rows into columns. A stride is the distance between two rows of that array."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        def row(place: int, number: int) -> Any:
+            array, start, stride = args[place : place + 3]
+            offset = builder.add(start, builder.mul(stride, cgutils.intp_t(number)))
+            data = context.make_array(signature.args[place])(context, builder, array).data
+            return builder.bitcast(builder.gep(data, [offset]), _vector_type(Lanes(8)).as_pointer())
+
+        rows = [builder.load(row(3, number), align=4) for number in range(8)]
+        # Swap ever smaller blocks across the diagonal. Lanes 8 to 15 of a shuffle are those of its second row.
+        for size in (4, 2, 1):
+            upper = [lane + (8 - size if lane & size else 0) for lane in range(8)]
+            for number in (number for number in range(8) if not number & size):
+                pair = rows[number], rows[number + size]
+                for shift in (0, size):
+                    picks = ir.Constant(ir.VectorType(cgutils.int32_t, 8), [lane + shift for lane in upper])
+                    rows[number + shift] = builder.shuffle_vector(*pair, picks)
+        for number, values in enumerate(rows):
+            builder.store(values, row(0, number), align=4)
+
+    return types.none(target, types.intp, types.intp, source, types.intp, types.intp), emit
 
 
 @intrinsic
@@ -142,8 +178,11 @@ def relu(_typing: Any, lanes: Any) -> Any:
     """``max(lanes, 0)``, which keeps a NaN."""
 
     def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        nothing = ir.Constant(_vector_type(lanes), None)
-        return builder.select(builder.fcmp_ordered("<=", args[0], nothing), nothing, args[0])
+        # Not a comparison and a choice: LLVM would make that a masked store, which AMD's CPUs do ten times slower.
+        vector = _vector_type(lanes)
+        kind = ir.FunctionType(vector, [vector, vector])
+        maximum = cgutils.get_or_insert_function(builder.module, kind, f"llvm.maximum.v{lanes.width}f32")
+        return builder.call(maximum, [args[0], ir.Constant(vector, None)])
 
     return lanes(lanes), emit
 
@@ -176,5 +215,5 @@ def copy_bytes(_typing: Any, target: Any, _to: Any, source: Any, _from: Any, wid
 
 @intrinsic
 def lowest_bit(_typing: Any, _bits: Any) -> Any:
-    """The position of the lowest set bit of a non-zero int64."""
-    return types.int64(types.int64), lambda _context, builder, _signature, args: builder.cttz(args[0], cgutils.true_bit)
+    """The position of the lowest set bit of an int64, or 64 if it is 0."""
+    return types.int64(types.int64), lambda _context, builder, _signature, args: builder.cttz(args[0], cgutils.false_bit)

@@ -14,11 +14,12 @@ import torch as th
 from torch import nn
 
 from sb3_novelty.kernels import q_network as kernels
+from sb3_novelty.kernels.matrices import sparse_product
 from sb3_novelty.nature.network import as_arrays
 from sb3_novelty.nature.update import Batch, clip_gradients, td_targets
 
 # A prime under the wide weight's 512 rows and 3,136 columns, so that a sample touches every unit's weights.
-_SAMPLING_STRIDE = 251
+_SAMPLING_STRIDE = 509
 
 
 class _Gradient(NamedTuple):
@@ -55,7 +56,7 @@ class CpuUpdater:
         self._batch, self._drawn = Batch.empty(batch_size), False
         self._wide_grad = th.empty_like(online[kernels.WIDE_WEIGHT])
         self._gradient: Future[_Gradient] | None = None
-        self._weights_seen = b""
+        self._weights_seen: list[bytes] = []
         self._torch_threads = th.get_num_threads()
         self._helper = _SameThread() if threads < 2 else ThreadPoolExecutor(1, initializer=th.set_num_threads, initargs=(1,))
         # torch's idle threads spin, and would take the helper's core.
@@ -108,14 +109,14 @@ class CpuUpdater:
         )
 
     def _step(self, gradient: _Gradient, max_grad_norm: float) -> None:
-        kernels.wide_gradient(gradient.wide_factors, self._wide_grad.numpy())
+        sparse_product(*gradient.wide_factors, self._wide_grad.numpy())
         for weight, grad in zip(self._weights, gradient.grads, strict=True):
             weight.grad = self._wide_grad if grad is None else th.from_numpy(grad)
         if max_grad_norm != math.inf:
             clip_gradients(self._weights, th.tensor(max_grad_norm))
         self._optimizer.step()
 
-    def _sample_weights(self) -> bytes:
+    def _sample_weights(self) -> list[bytes]:
         """A write through ``.data`` leaves no other sign, and reading the wide weights whole would take too long."""
         arrays = (*self._online, *self._target)
-        return b"".join([array.ravel()[:: _SAMPLING_STRIDE if array.size > 10**6 else 1].tobytes() for array in arrays])
+        return [array.ravel()[:: _SAMPLING_STRIDE if array.size > 10**6 else 1].tobytes() for array in arrays]

@@ -12,6 +12,7 @@ from torch import nn
 from sb3_novelty.common.precision import Precision, computing_in, q_network_precision
 from sb3_novelty.common.private_api import is_hooked, is_in_transform
 from sb3_novelty.kernels import q_network as kernels
+from sb3_novelty.kernels.matrices import sparse_product
 from sb3_novelty.kernels.patches import SCREEN, STACK
 
 STACK_SHAPE = (STACK, SCREEN, SCREEN)
@@ -119,5 +120,5 @@ class _KernelPass(th.autograd.Function):
             return None, None, *(next(found) if weight.requires_grad else None for weight in weights)
         grads, factors = kernels.backward(ctx.activations, values_grad.numpy(), as_arrays(weights))
         grads[kernels.WIDE_WEIGHT] = wide = th.empty_like(weights[kernels.WIDE_WEIGHT])
-        kernels.wide_gradient(factors, wide.numpy())
+        sparse_product(*factors, wide.numpy())
         return None, None, *map(th.as_tensor, grads)
