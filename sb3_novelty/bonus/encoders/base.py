@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch as th
@@ -26,20 +27,34 @@ class Encoder(nn.Module, ABC):
         self.task = task
         # What ``encode_step`` goes on from. It decides the rounding, so an exact resume needs it.
         self.recent: tuple | None = None
+        self.register_load_state_dict_post_hook(type(self).forget_recent)
 
     @abstractmethod
     def forward(self, observations: th.Tensor) -> th.Tensor:
         """The float32 codes of observations as ``Transitions`` holds them."""
 
     @th.no_grad()
+    def codes(self, observations: np.ndarray) -> np.ndarray:
+        """On a CPU, ``forward`` on arrays. A subclass may know a quicker way than torch's."""
+        return self(self.task.tensor(observations)).numpy()
+
     def encode(self, batch: Transitions) -> tuple[np.ndarray, np.ndarray]:
-        """On a CPU, the codes of the observations and of the next ones. A subclass may know a quicker way than torch's."""
-        codes = self(self.task.tensor(np.concatenate([batch.observations, batch.next_observations]))).numpy()
+        """On a CPU, the codes of the observations and of the next ones."""
+        codes = self.codes(np.concatenate([batch.observations, batch.next_observations]))
         return codes[: len(batch.actions)], codes[len(batch.actions) :]
 
     def encode_step(self, batch: Transitions) -> tuple[np.ndarray, np.ndarray]:
         """The same, for a batch that probably follows on from the last one."""
-        return self.encode(batch)
+        if self.recent is not None and np.array_equal(self.recent[0], batch.observations):
+            current, following = self.recent[1], self.codes(batch.next_observations)
+        else:
+            current, following = self.encode(batch)
+        self.recent = batch.next_observations.copy(), following
+        return current, following
+
+    def forget_recent(self, *_: Any) -> None:
+        """Call this when the weights have changed."""
+        self.recent = None
 
     def fit(self, experience: Experience) -> dict[str, float]:
         """Return any losses."""

@@ -44,7 +44,6 @@ class DenseEncoder(Encoder):
         self.code_size, self._training = down[1], training
         self.register_buffer("background", th.zeros(task.observation_size))
         self._anchor: _Encoded | None = None
-        self.register_load_state_dict_post_hook(DenseEncoder._forget_frames)
         if training is not None:
             self.decoder = Mlp([self.code_size, down[0], task.observation_size], start_at_zero=True)
             # The first layer keeps its size, or the code would barely respond to pixels that training never saw lit.
@@ -57,9 +56,7 @@ class DenseEncoder(Encoder):
     def fit(self, experience: Experience) -> dict[str, float]:
         sample = self.standardiser.fit(experience)
         self.background.copy_(th.as_tensor(np.quantile(sample[:256], 0.5, axis=0, method="lower")))
-        losses = {} if self._training is None else self._train(experience, sample, self._training)
-        self._forget_frames()
-        return losses
+        return {} if self._training is None else self._train(experience, sample, self._training)
 
     def _train(self, experience: Experience, sample: np.ndarray, training: Training) -> dict[str, float]:
         task = self.task
@@ -107,7 +104,7 @@ class DenseEncoder(Encoder):
 
     def encode_step(self, batch: Transitions) -> tuple[np.ndarray, np.ndarray]:
         if not self.task.is_image:
-            return self.encode(batch)
+            return super().encode_step(batch)
         current = None if self.recent is None else _Encoded(*self.recent)
         if current is None or current.chain > _MAX_CHAIN or not np.array_equal(current.frames, batch.observations):
             current = self._advance(self._encoded_background(), batch.observations)
@@ -131,5 +128,5 @@ class DenseEncoder(Encoder):
             )
         return self._anchor
 
-    def _forget_frames(self, *_: Any) -> None:
+    def forget_recent(self, *_: Any) -> None:
         self._anchor = self.recent = None

@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from sb3_novelty.bonus.encoders.base import Encoder, Training, minimise
 from sb3_novelty.bonus.mlp import Mlp
-from sb3_novelty.bonus.task import Experience, Task, Transitions
+from sb3_novelty.bonus.task import Experience, Task
 from sb3_novelty.common.precision import computing_in
 from sb3_novelty.kernels.foreground import foreground_patches
 
@@ -57,12 +57,11 @@ class PatchEncoder(Encoder):
         patches = self._cut(observations)
         return self.network(patches / self._contrast(patches)).view(len(observations), -1)
 
-    def encode(self, batch: Transitions) -> tuple[np.ndarray, np.ndarray]:
+    def codes(self, observations: np.ndarray) -> np.ndarray:
         """The empty patches, which are most of them, are encoded once."""
-        images = np.concatenate([batch.observations, batch.next_observations])
+        images = np.require(observations, requirements=["C", "W"])
         patches, places = foreground_patches(images, self.background.numpy(), self.side, _FAINT * self.spread.item())
-        current, following = self.network.infer(patches).take(places, axis=0).reshape(2, len(batch.actions), -1)
-        return current, following
+        return self.network.infer(patches).take(places, axis=0).reshape(len(images), -1)
 
     def _cut(self, images: th.Tensor) -> th.Tensor:
         """What differs from the background, with a row for each patch of each image."""

@@ -36,6 +36,7 @@ class ForwardModelMethod(NoveltyMethod):
 
     def fit(self, experience: Experience) -> dict[str, float]:
         losses = self.encoder.fit(experience)
+        self.encoder.forget_recent()
         codes = self._encode(experience.sample(256))[0].double()
         if not self.task.defaults.predicts_change:
             self.code_mean.copy_(codes.mean(0))
