@@ -4,6 +4,7 @@ Each run follows the short recipe. The figures go to docs/data/atari_exploration
 """
 
 import math
+from statistics import fmean
 
 from stable_baselines3 import DQN
 from stable_baselines3.common.callbacks import BaseCallback
@@ -43,13 +44,18 @@ JOBS = [
     if number < seeds[agent]
 ]
 EVALUATION_GAMES = 10
+PERIOD = 20_000
 
 
 class Tally(BaseCallback):
-    """Counts the steps on which the game gave a reward, and the places that the player has reached."""
+    """Counts the steps on which the game gave a reward, and the places that the player has reached.
 
-    def __init__(self, game: str) -> None:
+    :param label: Starts the line that is printed for each period.
+    """
+
+    def __init__(self, game: str, label: str) -> None:
         super().__init__()
+        self.label, self.scores = label, []
         self.place_bytes, self.places, self.rewards = PLACE_BYTES.get(game), set(), 0
 
     def _on_training_start(self) -> None:
@@ -61,7 +67,16 @@ class Tally(BaseCallback):
             if self.place_bytes:
                 room, x, y = console.getRAM()[list(self.place_bytes)].tolist()
                 self.places.add((room, x // 4, y // 4))
+            if "episode" in info:
+                self.scores.append((self.num_timesteps, info["episode"]["r"]))
+        if self.num_timesteps % PERIOD == 0:
+            figures = f"score {self.recent_score(PERIOD):.1f}, {self.rewards} rewards, {len(self.places)} places"
+            print(f"{self.label} at {self.num_timesteps:,}: {figures}", flush=True)
         return True
+
+    def recent_score(self, steps: int) -> float:
+        """The mean of the training games that ended in this many latest steps."""
+        return fmean([score for step, score in self.scores if step > self.num_timesteps - steps] or [math.nan])
 
 
 def games(game: str, count: int, seed: int, bonus: dict | None = None, **settings: object) -> VecFrameStack:
@@ -95,10 +110,12 @@ def evaluate(model: DQN, game: str, seed: int) -> float:
 
 def run(game: str, agent: str, seed: int) -> dict[str, float]:
     model, callbacks = short_recipe(game, AGENTS[agent], seed)
-    tally, cells = Tally(game), CellCountCallback()
+    tally, cells = Tally(game, f"{game}/{agent}/{seed}"), CellCountCallback()
     model.learn(PLAN[game][0], [*callbacks, tally, cells])
     places = {"places": len(tally.places)} if tally.places else {}
-    return {"score": evaluate(model, game, seed), "rewards": tally.rewards, "cells": cells.count, **places}
+    # One network's score swings widely from one moment of a run to the next, so the late training games are given too.
+    scores = {"score": evaluate(model, game, seed), "training_score": round(tally.recent_score(3 * PERIOD), 1)}
+    return {**scores, "rewards": tally.rewards, "cells": cells.count, **places}
 
 
 if __name__ == "__main__":
