@@ -23,8 +23,8 @@ DOCS = Path(__file__).parents[1] / "docs"
 DATA = Path("data", "seaquest")
 FULL_LENGTH = 100 * EPOCH
 COLOURS = {"nature": "C0", "dae_report": "C1", "ae_report": "C2"}
-NAMES_IN_THE_REPORT = {"nature": "DQN", "ae_report": "autoencoder", "dae_report": "denoising autoencoder"}
-THE_REPORT = "Chockalingam et al."
+MICHIGAN_NAMES = {"nature": "DQN", "ae_report": "autoencoder", "dae_report": "denoising autoencoder"}
+MICHIGAN_PAPER = "Chockalingam et al."
 
 Runs = dict[str, pd.DataFrame]
 
@@ -126,15 +126,17 @@ def _draw_reference(axes: Axes, game: str, until: int) -> None:
 
 def draw_scores(runs: Runs) -> Figure:
     figure, panels = _panels(list(runs), min(len(runs), 2), 0.4 + 3 * -(-len(runs) // 2))
-    published = published_scores("Seaquest").query("source == @THE_REPORT").set_index("agent")
+    published = published_scores("Seaquest").query("source == @MICHIGAN_PAPER").set_index("agent")
     top = 1.05 * max(published["best"].max(), *(run["score"].max() for run in runs.values()))
     for axes, (agent, run) in zip(panels, runs.items(), strict=True):
         axes.plot(run["score"], color=COLOURS[agent], linewidth=1.3)
         _draw_reference(axes, "Seaquest", FULL_LENGTH)
-        if agent in NAMES_IN_THE_REPORT:
+        if agent in MICHIGAN_NAMES:
             for name, line in [("average", "--"), ("best", "-.")]:
-                level = published.loc[NAMES_IN_THE_REPORT[agent], name]
-                axes.axhline(level, color="black", linestyle=line, linewidth=0.8, label=f"the report's {name} for this agent")
+                level = published.loc[MICHIGAN_NAMES[agent], name]
+                axes.axhline(
+                    level, color="black", linestyle=line, linewidth=0.8, label=f"the Michigan paper's {name} for this agent"
+                )
         axes.set(xlim=(0, FULL_LENGTH), ylim=(0, top), ylabel="mean score of 10 games")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
     return figure

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch as th
 
-from benchmarks import commands, footprint, method_costs, profile
+from benchmarks import commands, footprint, limits, method_costs, profile
 from benchmarks.throughput import take_turns
 
 BUFFERS = ["ours", "sb3-extra-buffers", "sb3-extra-buffers, optimize_memory_usage", "stock"]
@@ -93,6 +93,7 @@ PARTS = {
     "minigrid": figures_of(method_costs.beside_ppo),
     "methods": figures_of(method_costs.for_each_step),
     "profile": figures_of(profile.milliseconds_per_update),
+    "limits": figures_of(limits.milliseconds_and_limits),
     "replay-memory": replay_memory,
     "full-buffer": figures_of(footprint.full_buffer),
     "fit": figures_of(footprint.autoencoder_fit),

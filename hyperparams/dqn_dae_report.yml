@@ -1,4 +1,4 @@
-# The report's agent: the Nature DQN with its dense denoising autoencoder bonus. See docs/bonus.md.
+# The Michigan paper's agent: the Nature DQN with its dense denoising autoencoder bonus. See docs/bonus.md.
 atari:
   env_wrapper:
     - sb3_novelty.NatureAtariWrapper

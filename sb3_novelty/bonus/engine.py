@@ -245,8 +245,8 @@ class Bonus:
             self.options = dataclasses.replace(self.options, scale=state["identity"]["scale"])
             self.formula = Formula(self.options, self.task.defaults)
         cure = (
-            "Give the wrapper the settings that it had (the run's sb3_novelty.json lists them, and the report's are in "
-            "dqn_ae_report.yml and dqn_dae_report.yml), or start a new bonus with `del model.sb3_novelty_bonus`."
+            "Give the wrapper the settings that it had (the run's sb3_novelty.json lists them, and the Michigan paper's are "
+            "in dqn_ae_report.yml and dqn_dae_report.yml), or start a new bonus with `del model.sb3_novelty_bonus`."
         )
         for name, value in self._identity().items():
             if state["identity"][name] != value:

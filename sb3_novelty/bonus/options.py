@@ -12,7 +12,7 @@ class BonusOptions:
     """
     :param beta: The bonus for a scaled error of 1, before any decay. ``None``: chosen from the observations.
     :param scale: ``"quantile"`` divides errors by their running 99th percentile, and ``"max"`` by the largest so far, as
-        the report does. ``"excess"`` is ``"quantile"`` for only the part above the usual errors, and gives way to the
+        the Michigan paper does. ``"excess"`` is ``"quantile"`` for only the part above the usual errors, and gives way to the
         task's own reward. ``"std"`` divides by their standard deviation so far, and ``"none"`` leaves them as they are.
         ``None``: a loaded bonus's own; or else ``"quantile"`` with an episodic term, and ``"excess"`` without.
     :param decay_period: Divide by t * C, where t counts periods of this many steps from 1. ``None``: no decay.

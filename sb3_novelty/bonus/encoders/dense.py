@@ -1,4 +1,4 @@
-"""The report's autoencoder: dense layers on the whole observation."""
+"""The Michigan paper's autoencoder: dense layers on the whole observation."""
 
 import math
 from typing import Any, NamedTuple

@@ -83,7 +83,7 @@ class Autoencoder(_BuiltInEncoder):
     :param encoder_learning_rate: Adam's peak rate in a fit. ``None``: chosen for the architecture.
     :param hidden_sizes: The widths down to the bottleneck. ``None``: chosen for the architecture and the observations.
     :param learning_rate: Adam's, for the forward model. ``None``: chosen from the size of the observations.
-    :param architecture: One small network shared by an image's ``"patches"``, or the report's ``"dense"`` one.
+    :param architecture: One small network shared by an image's ``"patches"``, or the Michigan paper's ``"dense"`` one.
         ``None``: patches for images, unless ``hidden_sizes`` is given.
     :param trail: With patches: for about this many steps, what a pixel has shown is not new. 0 leaves the errors as they are.
         ``None``: 32 with patches.
