@@ -173,3 +173,23 @@ def test_the_error_map_adds_up_to_the_error_and_lies_on_the_sprite():
     maps = method.error_map(new)
     np.testing.assert_allclose(maps.sum((1, 2)), method.errors(new), rtol=1e-3)
     assert maps[:, 24:].sum() > 3 * maps[:, 8:24].sum()
+
+
+@pytest.mark.parametrize(
+    "task, steps", [(LINE, walk([1, 2, 3])), (Task((1, 24, 24), 2, (2,), CPU), sprite_walk((1, 24, 24), [1, 9], 200))]
+)
+@pytest.mark.parametrize("change", ["nothing", "a fit", "loaded weights"])
+def test_a_steps_codes_are_reused_only_while_they_are_right(task, steps, change):
+    method = fitted("ae", task, steps, epochs=0.1).requires_grad_(True)
+    first, second, third = steps.observations[:4], steps.observations[4:8], steps.observations[8:12]
+    method.encoder.encode_step(Transitions(first, steps.actions[:4], second))
+    if change == "a fit":
+        ring = Ring(task)
+        ring.add(steps)
+        method.fit(ring)
+    elif change == "loaded weights":
+        method.load_state_dict({name: 2 * tensor for name, tensor in method.state_dict().items()})
+    for before, after in [(second, third), (first, third)]:
+        codes = method.encoder.encode_step(Transitions(before, steps.actions[:4], after))
+        expected = [method.encoder(th.tensor(observations)).detach() for observations in (before, after)]
+        np.testing.assert_allclose(codes, expected, rtol=1e-4, atol=1e-4)

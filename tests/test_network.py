@@ -44,6 +44,8 @@ BATCHES = {
     "seaquest": lambda: played("Seaquest"),
     "breakout": lambda: played("Breakout"),
     "one": lambda: noise(1),
+    # The sizes around which the transposes and the linear layers change their way of working.
+    **{f"{count} sparse": lambda count=count: noise(count) // 250 * 90 for count in (7, 8, 9, 16, 17, 33)},
     "over 64 distinct": lambda: noise(70) // 255 * 200,
     "repeats": lambda: noise(2)[[0, 1, 0, 0, 1]],
     "black": lambda: noise(3) * 0,
