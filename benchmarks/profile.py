@@ -20,7 +20,8 @@ def milliseconds_per_update(game: str) -> dict[str, float]:
     model.learning_starts, model.exploration_initial_eps = WARM_UP, 0.1
     model.learn(WARM_UP + 64, callbacks)
     calls = {
-        "forward passes, acting's included": (q_network, "forward"),
+        "convolutions, acting's included": (q_network, "convolve"),
+        "dense layers, acting's included": (q_network, "dense_layers"),
         "acting": (model.policy, "predict"),
         "backward pass": (q_network, "backward"),
         "the wide weight's gradient": (cpu_update, "sparse_product"),

@@ -5,7 +5,7 @@ for each distinct patch in the batch, from its active inputs alone. The result i
 to the order of the sums. Nothing is kept between calls, so nothing can go stale.
 
 ``parameters`` is each layer's weight and bias in turn, as contiguous float32 arrays in torch's shapes. A pass
-is one compiled call without the GIL, so that another thread can run Python meanwhile.
+is a compiled call or two without the GIL, so that another thread can run Python meanwhile.
 """
 
 import contextlib
@@ -34,8 +34,20 @@ _BY_CHANNEL = tuple(np.argsort(order) for order in _BY_TAP)
 
 def forward(stacks: np.ndarray, parameters: tuple[np.ndarray, ...]) -> tuple[np.ndarray, tuple]:
     """The Q-values of uint8 stacks of shape (batch, 4, 84, 84), and the activations that :func:`backward` needs."""
-    with contextlib.nullcontext() if _forward.signatures else announcing("the Q-network"):
-        return _forward(np.require(stacks, requirements=["C", "W"]), parameters, _BY_TAP, REGISTER)
+    features, convolved = convolve(stacks, parameters)
+    values, hidden = dense_layers(features, parameters)
+    return values, (*convolved, features, hidden)
+
+
+def convolve(stacks: np.ndarray, parameters: tuple[np.ndarray, ...]) -> tuple[np.ndarray, tuple]:
+    """The first part of :func:`forward`: 3,136 features for each stack, and the activations so far."""
+    with contextlib.nullcontext() if _convolve.signatures else announcing("the Q-network"):
+        return _convolve(np.require(stacks, requirements=["C", "W"]), parameters, _BY_TAP, REGISTER)
+
+
+def dense_layers(features: np.ndarray, parameters: tuple[np.ndarray, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """The rest of it: the Q-values, and the hidden layer."""
+    return _dense_layers(features, parameters[WIDE_WEIGHT:], REGISTER)
 
 
 def backward(activations: tuple, values_grad: np.ndarray, parameters: tuple[np.ndarray, ...]) -> tuple[list, tuple]:
@@ -49,8 +61,8 @@ def backward(activations: tuple, values_grad: np.ndarray, parameters: tuple[np.n
 
 
 @kernel(nogil=True)
-def _forward(stacks: np.ndarray, parameters: tuple, by_tap: tuple, register: tuple) -> tuple[np.ndarray, tuple]:
-    conv1, bias1, conv2, bias2, conv3, bias3, wide, bias4, last, bias5 = parameters
+def _convolve(stacks: np.ndarray, parameters: tuple, by_tap: tuple, register: tuple) -> tuple[np.ndarray, tuple]:
+    conv1, bias1, conv2, bias2, conv3, bias3, wide = parameters[:7]
     weight1, weight2, weight3 = _by_tap(conv1, by_tap[0]), _by_tap(conv2, by_tap[1]), _by_tap(conv3, by_tap[2])
     blocks, grid = distinct_blocks(stacks)
     pixels = aligned(len(blocks), blocks.shape[1])
@@ -73,13 +85,18 @@ def _forward(stacks: np.ndarray, parameters: tuple, by_tap: tuple, register: tup
         for place in range(_SIDE**2):
             store(by_place, place * len(_64), load(outputs, grid[sample, place % _SIDE, place // _SIDE] * len(_64), _64))
         transpose(by_place, features[sample].reshape(len(bias3), -1))
+    return features, (first, second, third, weight2, weight3, outputs, grid)
+
+
+@kernel(nogil=True)
+def _dense_layers(features: np.ndarray, parameters: tuple, register: tuple) -> tuple[np.ndarray, np.ndarray]:
+    wide, bias4, last, bias5 = parameters
     hidden = linear.forward(features, wide, bias4, register)
     for sample in range(len(hidden)):
         for unit in range(hidden.shape[1]):
             # In this form, a NaN is kept.
             hidden[sample, unit] *= np.float32(hidden[sample, unit] > 0)
-    activations = first, second, third, weight2, weight3, outputs, grid, features, hidden
-    return linear.forward(hidden, last, bias5, register), activations
+    return linear.forward(hidden, last, bias5, register), hidden
 
 
 @kernel(nogil=True)

@@ -56,6 +56,7 @@ class CpuUpdater:
         self._batch, self._drawn = Batch.empty(batch_size), False
         self._wide_grad = th.empty_like(online[kernels.WIDE_WEIGHT])
         self._gradient: Future[_Gradient] | None = None
+        self._helper_has_time = False
         self._weights_seen: list[bytes] = []
         self._torch_threads = th.get_num_threads()
         self._helper = _SameThread() if threads < 2 else ThreadPoolExecutor(1, initializer=th.set_num_threads, initargs=(1,))
@@ -68,6 +69,7 @@ class CpuUpdater:
         if not self._drawn:
             draw(self._batch)
             self._drawn = True
+        self._helper_has_time = self._gradient is not None and self._gradient.done()
         if self._gradient is None or not undisturbed:
             self._gradient = self._start_gradient()
         gradient, self._gradient = self._gradient.result(), None
@@ -79,8 +81,7 @@ class CpuUpdater:
             if undisturbed:
                 self._gradient = self._start_gradient()
         finally:
-            step.result()
-        self._weights_seen = self._sample_weights()
+            self._weights_seen = step.result()
         return gradient.loss
 
     def next_batch(self) -> Batch | None:
@@ -93,11 +94,13 @@ class CpuUpdater:
     def _start_gradient(self) -> Future[_Gradient]:
         """The helper's jobs run in order, so those that read the online network come after any step that is under way."""
         forward = self._helper.submit(kernels.forward, self._batch.stacks[0], self._online)
-        next_values, _ = kernels.forward(self._batch.stacks[1], self._target)
-        return self._helper.submit(self._backward, forward, next_values)
+        features, _ = kernels.convolve(self._batch.stacks[1], self._target)
+        # Which thread has less to do depends on the game and the bonus. The values are the same on either.
+        thread = self._helper if self._helper_has_time else _SameThread()
+        return self._helper.submit(self._backward, forward, thread.submit(kernels.dense_layers, features, self._target))
 
-    def _backward(self, forward: Future, next_values: np.ndarray) -> _Gradient:
-        batch, (values, activations) = self._batch, forward.result()
+    def _backward(self, forward: Future, target_forward: Future) -> _Gradient:
+        batch, (values, activations), (next_values, _) = self._batch, forward.result(), target_forward.result()
         next_online = kernels.forward(batch.stacks[1], self._online)[0] if self._double_q else None
         taken = np.arange(len(values)), batch.actions
         errors = values[taken] - td_targets(batch.rewards, batch.discounts, next_values, next_online)
@@ -108,13 +111,14 @@ class CpuUpdater:
             float(np.mean(slopes * (errors - slopes / 2))), *kernels.backward(activations, values_grad, self._online)
         )
 
-    def _step(self, gradient: _Gradient, max_grad_norm: float) -> None:
+    def _step(self, gradient: _Gradient, max_grad_norm: float) -> list[bytes]:
         sparse_product(*gradient.wide_factors, self._wide_grad.numpy())
         for weight, grad in zip(self._weights, gradient.grads, strict=True):
             weight.grad = self._wide_grad if grad is None else th.from_numpy(grad)
         if max_grad_norm != math.inf:
             clip_gradients(self._weights, th.tensor(max_grad_norm))
         self._optimizer.step()
+        return self._sample_weights()
 
     def _sample_weights(self) -> list[bytes]:
         """A write through ``.data`` leaves no other sign, and reading the wide weights whole would take too long."""
