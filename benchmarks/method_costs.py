@@ -19,24 +19,28 @@ LONGEST_GAME = 27_000
 
 
 def beside_ppo(_: str) -> dict[str, float]:
-    """Steps a second on DoorKey-8x8, after the first fit. Each figure is the median of five rollouts."""
+    """Steps a second on DoorKey-8x8, after the fits. The agents take turns, and each figure is the median of nine rollouts."""
     th.set_num_threads(1)
     agents = ["no bonus", "preset", *OURS, *(f"RLeXplore {method}" for method in peers.METHODS)]
-    figures = {}
-    for agent in agents:
-        model, callbacks = ppo("DoorKey-8x8", agent, 0)
-        stopwatch = Stopwatch()
-        model.learn(7 * ROLLOUT, [*callbacks, stopwatch])
-        figures[f"steps/s with PPO, {agent}"] = ROLLOUT / np.median(np.diff(stopwatch.starts[1:]))
-    return figures
+    runs = {agent: (*ppo("DoorKey-8x8", agent, 0), Stopwatch()) for agent in agents}
+    for _ in range(11):
+        for model, callbacks, stopwatch in runs.values():
+            model.learn(ROLLOUT, [stopwatch, *callbacks], reset_num_timesteps=False)
+    return {f"steps/s with PPO, {agent}": ROLLOUT / np.median(run[-1].seconds[2:]) for agent, run in runs.items()}
 
 
 class Stopwatch(BaseCallback):
-    def _on_training_start(self) -> None:
-        self.starts: list[float] = []
+    """Times each call of ``learn``, from the start of its only rollout."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.seconds: list[float] = []
 
     def _on_rollout_start(self) -> None:
-        self.starts.append(time.perf_counter())
+        self.started = time.perf_counter()
+
+    def _on_training_end(self) -> None:
+        self.seconds.append(time.perf_counter() - self.started)
 
     def _on_step(self) -> bool:
         return True

@@ -40,13 +40,17 @@ class OnPolicyBonus(BaseCallback):
 
     def __init__(self, method: str, beta: float = 0.003) -> None:
         super().__init__()
-        self.method, self.beta, self.steps = method, beta, []
+        self.method, self.beta, self.steps, self.bonus = method, beta, [], None
 
     def _on_training_start(self) -> None:
+        if self.bonus is not None:
+            return
         make_importable()
         from rllte.xplore import reward
 
         self.bonus = getattr(reward, METHODS[self.method])(self.training_env, beta=self.beta)
+        if self.method == "ngu":
+            self.bonus.mrs = 5.0  # its constructor takes this default, and fails to keep it
         # Some of its methods play first, to measure the observations.
         self.model._last_obs = self.training_env.reset()
 
