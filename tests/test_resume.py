@@ -44,6 +44,8 @@ def flat(state):
     """A nested state as a list that compares by value."""
     if isinstance(state, dict):
         return [(key, flat(value)) for key, value in state.items()]
+    if isinstance(state, tuple):
+        return [flat(part) for part in state]
     return state.tolist() if isinstance(state, np.ndarray) else state
 
 
