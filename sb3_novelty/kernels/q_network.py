@@ -1,8 +1,8 @@
 """The Nature network's Q-values and gradients, doing only the arithmetic that can matter.
 
 Atari frames are mostly the same background, and most ReLUs are off. So each convolution is computed once
-for each distinct patch in the batch, from its active inputs alone. The result is the dense network's, up
-to the order of the sums. Nothing is kept between calls, so nothing can go stale.
+for each distinct patch in the batch, and all but the first from their active inputs alone. The result is the
+dense network's, up to the order of the sums. Nothing is kept between calls, so nothing can go stale.
 
 ``parameters`` is each layer's weight and bias in turn, as contiguous float32 arrays in torch's shapes. A pass
 is a compiled call or two without the GIL, so that another thread can run Python meanwhile.
@@ -16,7 +16,7 @@ from sb3_novelty.kernels import first_conv, linear, sparse_conv
 from sb3_novelty.kernels.compiling import announcing, kernel, subroutine
 from sb3_novelty.kernels.matrices import sparse_product, transpose, transposed
 from sb3_novelty.kernels.patches import BLOCK, STACK, distinct_blocks, distinct_windows
-from sb3_novelty.kernels.simd import REGISTER, add, aligned, load, store, zeroed
+from sb3_novelty.kernels.simd import REGISTER, add, aligned, load, relu, store, zeroed
 
 _32, _64 = (0,) * 32, (0,) * 64
 _SIDE = 7
@@ -92,10 +92,8 @@ def _convolve(stacks: np.ndarray, parameters: tuple, by_tap: tuple, register: tu
 def _dense_layers(features: np.ndarray, parameters: tuple, register: tuple) -> tuple[np.ndarray, np.ndarray]:
     wide, bias4, last, bias5 = parameters
     hidden = linear.forward(features, wide, bias4, register)
-    for sample in range(len(hidden)):
-        for unit in range(hidden.shape[1]):
-            # In this form, a NaN is kept.
-            hidden[sample, unit] *= np.float32(hidden[sample, unit] > 0)
+    for at in range(0, hidden.size, len(_64)):
+        store(hidden, at, relu(load(hidden, at, _64)))
     return linear.forward(hidden, last, bias5, register), hidden
 
 
