@@ -24,6 +24,7 @@ def test_a_version_1_checkpoint_resumes_with_its_own_network_sizes(tmp_path):
     model.learn(120, [ResumeCallback(folder), callback])
     assert model.replay_buffer.size() == callback.bonus.clock.steps == 120 and callback.bonus.clock.fits == 1
     assert callback.bonus.method.encoder.network.sizes == [4, 128, 64, 32, 64]
+    assert not callback.bonus.method.chosen_settings()["rarity"]
     assert th.equal(callback.bonus.method.encoder.network.weights[0], th.tensor(saved))
 
 

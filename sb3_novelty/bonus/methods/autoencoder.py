@@ -8,6 +8,7 @@ from sb3_novelty.bonus.encoders.base import Training
 from sb3_novelty.bonus.encoders.dense import DenseEncoder
 from sb3_novelty.bonus.encoders.patches import PatchEncoder
 from sb3_novelty.bonus.methods.forward_model import ForwardModelMethod
+from sb3_novelty.bonus.rarity import Rarity
 from sb3_novelty.bonus.task import Step, Task, Transitions
 from sb3_novelty.common.settings import BelowOne, Count, CountFromZero, Positive
 from sb3_novelty.kernels.trail import leave_trail
@@ -17,13 +18,14 @@ _TRAIL_STEPS = 32
 
 
 class _BuiltInEncoder(ForwardModelMethod):
-    """With patches, each patch's error counts as far as that patch shows something that it has not shown lately.
+    """The forward model's error is weighted by how new the next observation is.
 
-    A forward model's error is mostly motion, and is as large for a step back as for a step on. Without this weight,
-    an agent earns as much by pacing up and down as by going anywhere.
+    On a frame, the error is mostly motion, and is as large for a step back as for a step on. So each patch's error counts as
+    far as that patch shows something that it has not shown lately. On a vector, the error is as large for an untried action
+    that leads back to a known state as for one that leads on. So it counts as far as the next observation is rare.
     """
 
-    unsaved = (*ForwardModelMethod.unsaved, "_latest")
+    unsaved = (*ForwardModelMethod.unsaved, "_latest", "_rarity")
 
     def __init__(
         self,
@@ -32,6 +34,7 @@ class _BuiltInEncoder(ForwardModelMethod):
         hidden_sizes: tuple[int, ...] | None,
         learning_rate: float | None,
         trail: int | None,
+        rarity: bool | None,
         training: Training | None,
     ) -> None:
         self.architecture = architecture or ("patches" if task.is_image and hidden_sizes is None else "dense")
@@ -41,12 +44,15 @@ class _BuiltInEncoder(ForwardModelMethod):
             raise ValueError(f"hidden_sizes needs at least two widths, such as [128, 32], not {list(hidden_sizes)}.")
         if self.architecture == "dense" and trail:
             raise ValueError('trail weights patches, and architecture="dense" has none. Leave trail out, or set it to 0.')
+        if task.is_image and rarity:
+            raise ValueError("rarity is for vectors, and these observations are images. Leave it out.")
         if self.architecture == "dense" and training and training.dropout:
             learning_rate = learning_rate or task.defaults.dense_denoising_learning_rate
         encoder_class = PatchEncoder if self.architecture == "patches" else DenseEncoder
         super().__init__(task, encoder_class(task, hidden_sizes, training), learning_rate)
         self._trail_steps = _TRAIL_STEPS if trail is None and self.architecture == "patches" else trail or 0
         self._latest = self.trails = np.empty(0, np.float32)
+        self._rarity = None if task.is_image or rarity is False else Rarity(task.observation_size)
 
     def errors(self, batch: Transitions) -> np.ndarray:
         self._latest = self.errors_by_place(batch)
@@ -54,6 +60,8 @@ class _BuiltInEncoder(ForwardModelMethod):
 
     def observe(self, step: Step) -> np.ndarray | None:
         before, _, after = step.transitions
+        if self._rarity is not None:
+            return self._rarity(after)
         if not (isinstance(self.encoder, PatchEncoder) and self._trail_steps and len(self._latest) == len(after)):
             return None
         if len(self.trails) != len(after):
@@ -65,13 +73,23 @@ class _BuiltInEncoder(ForwardModelMethod):
         return (self._latest * fresh).sum(1) / (self._latest.sum(1) * self.encoder.spread.item() ** 2 + 1e-30)
 
     def chosen_settings(self) -> dict[str, Any]:
-        return {"architecture": self.architecture, "learning_rate": self.optimiser.defaults["lr"], "trail": self._trail_steps}
+        weights = {"trail": self._trail_steps, "rarity": self._rarity is not None}
+        return {"architecture": self.architecture, "learning_rate": self.optimiser.defaults["lr"], **weights}
+
+    def get_state(self) -> dict[str, Any]:
+        return {**super().get_state(), "rarity": self._rarity and self._rarity.get_state()}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        super().set_state(state)
+        if self._rarity is not None and state.get("rarity"):
+            self._rarity.set_state(state["rarity"])
 
     @staticmethod
     def settings_in(state: dict[str, Any]) -> dict[str, Any]:
         widths = [len(bias) for name, bias in state["networks"].items() if name.startswith("encoder.network.biases.")]
         if "encoder.standardiser.mean" in state["networks"]:
-            return {"architecture": "dense", "hidden_sizes": tuple(widths[: len(widths) // 2 + 1])}
+            down = tuple(widths[: len(widths) // 2 + 1])
+            return {"architecture": "dense", "hidden_sizes": down, "rarity": bool(state.get("rarity"))}
         return {"architecture": "patches", "hidden_sizes": tuple(widths)}
 
 
@@ -87,6 +105,7 @@ class Autoencoder(_BuiltInEncoder):
         ``None``: patches for images, unless ``hidden_sizes`` is given.
     :param trail: With patches: for about this many steps, what a pixel has shown is not new. 0 leaves the errors as they are.
         ``None``: 32 with patches.
+    :param rarity: Weight the error by the next observation's mean squared z-score in this run. ``None``: for vectors.
     """
 
     def __init__(
@@ -99,9 +118,10 @@ class Autoencoder(_BuiltInEncoder):
         learning_rate: Positive | None = None,
         architecture: Architecture | None = None,
         trail: CountFromZero | None = None,
+        rarity: bool | None = None,
     ) -> None:
         super().__init__(
-            task, architecture, hidden_sizes, learning_rate, trail, Training(dropout, epochs, encoder_learning_rate)
+            task, architecture, hidden_sizes, learning_rate, trail, rarity, Training(dropout, epochs, encoder_learning_rate)
         )
 
 
@@ -118,8 +138,11 @@ class DenoisingAutoencoder(Autoencoder):
         learning_rate: Positive | None = None,
         architecture: Architecture | None = None,
         trail: CountFromZero | None = None,
+        rarity: bool | None = None,
     ) -> None:
-        super().__init__(task, dropout, epochs, encoder_learning_rate, hidden_sizes, learning_rate, architecture, trail)
+        super().__init__(
+            task, dropout, epochs, encoder_learning_rate, hidden_sizes, learning_rate, architecture, trail, rarity
+        )
 
 
 class RandomEncoder(_BuiltInEncoder):
@@ -132,5 +155,6 @@ class RandomEncoder(_BuiltInEncoder):
         learning_rate: Positive | None = None,
         architecture: Architecture | None = None,
         trail: CountFromZero | None = None,
+        rarity: bool | None = None,
     ) -> None:
-        super().__init__(task, architecture, hidden_sizes, learning_rate, trail, None)
+        super().__init__(task, architecture, hidden_sizes, learning_rate, trail, rarity, None)
