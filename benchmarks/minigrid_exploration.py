@@ -10,6 +10,7 @@ from typing import Any
 from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
+from torch import nn
 
 from benchmarks import peers
 from benchmarks.jobs import complete, print_table
@@ -40,7 +41,7 @@ JOBS = [
         (task, agent, seed)
         for task in list(TASKS)[1:]
         for seed in SEEDS
-        for agent in ("preset", "no bonus", "first_visit alone")
+        for agent in ("preset", "no bonus", "first_visit alone", "preset, shuffled")
     ),
 ]
 
@@ -62,7 +63,10 @@ def ppo(task: str, agent: str, seed: int, **changes: Any) -> tuple[PPO, list[Bas
     settings = {
         name: value for name, value in PRESET.items() if name not in ("env_wrapper", "callback", "n_timesteps")
     } | changes
+    settings["policy_kwargs"] = eval(PRESET["policy_kwargs"], {"nn": nn})  # as the zoo reads it
     (bonus,) = settings.pop("vec_env_wrapper")[0].values()
+    if "method" in (AGENTS.get(agent) or {}):
+        bonus = {name: value for name, value in bonus.items() if name != "rarity"}
     # Envs take consecutive seeds, so the factor keeps runs from sharing one.
     env = make_vec_env(f"minigrid:MiniGrid-{task}-v0", settings.pop("n_envs"), 100 * seed, wrapper_class=MiniGridWrapper)
     callbacks: list[BaseCallback] = []

@@ -9,14 +9,17 @@ default:
         beta: 0.01
         scale: quantile
         update_every: 128
+        # With it, KeyCorridor was learnt more slowly.
+        rarity: false
   policy: MlpPolicy
+  policy_kwargs: "dict(activation_fn=nn.ReLU, ortho_init=False)"
   callback:
     - sb3_novelty.ResumeCallback
     - sb3_novelty.NoveltyCallback
   n_timesteps: !!float 3e5
   n_envs: 16
   n_steps: 128
-  n_epochs: 4
-  batch_size: 256
-  learning_rate: !!float 1e-3
-  ent_coef: 0.01
+  n_epochs: 10
+  batch_size: 512
+  learning_rate: !!float 2e-3
+  ent_coef: 0.015

@@ -322,6 +322,19 @@ def bonus_of(run):
     return settings_of(parts(run.settings["config"], "vec_env_wrapper"), "VecNoveltyBonus")
 
 
+def test_a_version_2_sweep_of_methods_goes_on_with_the_preset_and_the_defaults_that_it_began_with(tmp_path):
+    words = "--envs", "MiniGrid-DoorKey-8x8-v0", "--methods", "dae", "--seeds"
+    (run,) = planned(tmp_path, *words, 0)
+    run.folder.mkdir(parents=True)
+    shutil.copy(ROOT / "tests" / "stored" / "version2" / "sweep_run.json", run.folder)
+    record_progress(run, 1000, checkpoint=True)
+    for _ in range(2):
+        claim(runs := planned(tmp_path, *words, 0, 1))
+        assert [(run.settings["config"]["n_epochs"], bonus_of(run)["rarity"]) for run in runs] == [(4, False)] * 2
+    with pytest.raises(ValueError, match="n_epochs 4, and this sweep has 5"):
+        claim(planned(tmp_path, *words, 0, "--hyperparams", "n_epochs:5"))
+
+
 def test_methods_start_from_our_preset_or_else_from_the_zoos_settings(tmp_path):
     words = "--envs", "MiniGrid-DoorKey-8x8-v0", "mountaincar-v0", "--methods", "none", "dae", "noveld", "rnd+knn"
     runs = {(run.env_id, run.agent): run for run in planned(tmp_path, *words, "--steps", "3e5")}

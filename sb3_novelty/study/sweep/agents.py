@@ -33,6 +33,7 @@ ALGORITHM_PREFIX = "algo."
 class Agent:
     """
     :param section: Gives its zoo config for an env id.
+    :param has_file: Whether it is a preset or a YAML file, as opposed to an algorithm with a method.
     :param bonus: What ``--set`` changes in the bonus.
     :param hyperparams: What it changes in the algorithm.
     """
@@ -40,6 +41,7 @@ class Agent:
     name: str
     algo: str
     section: Callable[[str], dict[str, Any]]
+    has_file: bool
     bonus: dict[str, Any] = dataclasses.field(default_factory=dict)
     hyperparams: dict[str, Any] = dataclasses.field(default_factory=dict)
 
@@ -63,7 +65,7 @@ def find_agent(word: str) -> Agent:
         return found
 
     algo = max((algo for algo in ALGOS if f"{path.stem.lower()}_".startswith(f"{algo}_")), key=len, default="dqn")
-    return Agent(name, algo, section)
+    return Agent(name, algo, section, has_file=True)
 
 
 def with_method(algo: str, word: str) -> Agent:
@@ -92,7 +94,8 @@ def with_method(algo: str, word: str) -> Agent:
         config.pop("vec_env_wrapper", None)
         return {**config, "callback": as_config(callbacks), **({"vec_env_wrapper": as_config(wrappers)} if wrappers else {})}
 
-    return Agent("+".join([algo, *([] if method == "none" else filter(None, [method, term]))]), algo, section)
+    name = "+".join([algo, *([] if method == "none" else filter(None, [method, term]))])
+    return Agent(name, algo, section, has_file=False)
 
 
 def _base_section(algo: str, env_id: str) -> dict[str, Any]:

@@ -1,10 +1,12 @@
 """The runs that a sweep asks for, checked against what its folder already holds."""
 
 import contextlib
+import dataclasses
 import importlib.util
 import json
 import re
 from argparse import Namespace
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +26,7 @@ from sb3_novelty.study.sweep.run import BusyError, Run, lock_run, saved_steps
 from sb3_novelty.study.zoo_config import BONUS, as_config, depends_on_total, differing, flatten, parts, settings_of
 from sb3_novelty.study.zoo_folders import SETTINGS_NAME
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MAX_RUNS = 10_000
 
 
@@ -43,6 +45,7 @@ def plan(args: Namespace) -> list[Run]:
     begun_at = next((known["settings"]["precision"] for known in begun.values()), None)
     # Nor may a longer total change the interval between evaluations.
     intervals = {folder.parent.name: known["settings"]["eval_every"] for folder, known in begun.items()}
+    configs = {(known["agent"], folder.parent.name): known["settings"]["config"] for folder, known in begun.items()}
     precision: Precision = args.precision or "float32"
     if begun_at and args.precision in (None, "auto"):
         precision = begun_at
@@ -58,7 +61,8 @@ def plan(args: Namespace) -> list[Run]:
         steps = args.steps or family.steps
         eval_every = args.eval_every or intervals.get(name) or family.eval_every(steps)
         for agent in agents:
-            config, hyperparams = zoo_config(agent, env_id, expressions, args.sticky, precision)
+            as_begun = _with_config(agent, None if isinstance(family, Atari) else configs.get((agent.name, name)))
+            config, hyperparams = zoo_config(as_begun, env_id, expressions, args.sticky, precision)
             protocol = {"eval_every": eval_every, "eval_games": args.eval_games, "precision": precision}
             if depends_on_total(agent.algo, {**config, **hyperparams}):
                 protocol["steps"] = steps
@@ -85,6 +89,11 @@ def _agents(args: Namespace, env_ids: list[str]) -> list[Agent]:
     algo = choose("--algo", args.algo or ("dqn" if on_atari else "ppo"), ALGOS)
     methods = args.methods or ([] if args.agents else ["none", "dae"])
     return [*map(find_agent, args.agents), *(with_method(algo, word) for word in methods)]
+
+
+def _with_config(agent: Agent, config: dict[str, Any] | None) -> Agent:
+    """An agent of ``--methods`` has no file in which to put the old settings back, should a release change its preset."""
+    return agent if agent.has_file or config is None else dataclasses.replace(agent, section=lambda _: deepcopy(config))
 
 
 def _zoo_options(args: Namespace) -> tuple[str, ...]:
@@ -131,18 +140,22 @@ def _binding_claims(out: Path) -> dict[Path, dict[str, Any]]:
                 continue
         claims[path.parent] = known = read_json(path)
         require_readable("sweep", known["format_version"], FORMAT_VERSION)
-        if known["format_version"] == 1:
-            _spell_out_first_defaults(known["settings"]["config"])
+        if known["format_version"] < FORMAT_VERSION:
+            _spell_out_defaults(known["settings"]["config"], known["format_version"])
     return claims
 
 
-def _spell_out_first_defaults(config: dict[str, Any]) -> None:
-    """Version 1's bonus had other defaults, and runs with today's must not join its runs unnoticed."""
+def _spell_out_defaults(config: dict[str, Any], version: int) -> None:
+    """The bonus had other defaults at that version, and runs with today's must not join its runs unnoticed."""
     wrappers = parts(config, "vec_env_wrapper")
     if (bonus := settings_of(wrappers, BONUS)) is not None:
-        bonus.setdefault("scale", "quantile")
-        if str(bonus.get("method", "dae")).strip().lower() in ("ae", "dae", "random"):
+        has_encoder = str(bonus.get("method", "dae")).strip().lower() in ("ae", "dae", "random")
+        if version == 1:
+            bonus.setdefault("scale", "quantile")
+        if version == 1 and has_encoder:
             bonus.setdefault("architecture", "dense")
+        if has_encoder and "AtariWrapper" not in str(config.get("env_wrapper")):
+            bonus.setdefault("rarity", False)
         config["vec_env_wrapper"] = as_config(wrappers)
 
 
