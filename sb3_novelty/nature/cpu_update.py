@@ -53,10 +53,10 @@ class CpuUpdater:
     ) -> None:
         self._weights, self._online, self._target = online, as_arrays(online), as_arrays(target)
         self._optimizer, self._double_q = optimizer, double_q
-        self._batch, self._drawn = Batch.empty(batch_size), False
+        # The spare one is drawn while the helper may still be reading the other.
+        self._batch, self._spare, self._drawn = Batch.empty(batch_size), Batch.empty(batch_size), False
         self._wide_grad = th.empty_like(online[kernels.WIDE_WEIGHT])
         self._gradient: Future[_Gradient] | None = None
-        self._helper_has_time = False
         self._weights_seen: list[bytes] = []
         self._torch_threads = th.get_num_threads()
         self._helper = _SameThread() if threads < 2 else ThreadPoolExecutor(1, initializer=th.set_num_threads, initargs=(1,))
@@ -69,20 +69,20 @@ class CpuUpdater:
         if not self._drawn:
             draw(self._batch)
             self._drawn = True
-        self._helper_has_time = self._gradient is not None and self._gradient.done()
         if self._gradient is None or not undisturbed:
             self._gradient = self._start_gradient()
-        gradient, self._gradient = self._gradient.result(), None
+        gradient, self._gradient = self._gradient, None
 
         step = self._helper.submit(self._step, gradient, max_grad_norm)
         try:
-            draw(self._batch)
+            draw(self._spare)
+            self._batch, self._spare = self._spare, self._batch
             # Where the weights are written after every step, a gradient that was started now would be wasted.
             if undisturbed:
-                self._gradient = self._start_gradient()
+                self._gradient = self._start_gradient(step)
         finally:
             self._weights_seen = step.result()
-        return gradient.loss
+        return gradient.result().loss
 
     def next_batch(self) -> Batch | None:
         return self._batch if self._drawn else None
@@ -91,16 +91,17 @@ class CpuUpdater:
         self._helper.shutdown()
         th.set_num_threads(self._torch_threads)
 
-    def _start_gradient(self) -> Future[_Gradient]:
+    def _start_gradient(self, step: Future | None = None) -> Future[_Gradient]:
         """The helper's jobs run in order, so those that read the online network come after any step that is under way."""
-        forward = self._helper.submit(kernels.forward, self._batch.stacks[0], self._online)
-        features, _ = kernels.convolve(self._batch.stacks[1], self._target)
-        # Which thread has less to do depends on the game and the bonus. The values are the same on either.
-        thread = self._helper if self._helper_has_time else _SameThread()
-        return self._helper.submit(self._backward, forward, thread.submit(kernels.dense_layers, features, self._target))
+        batch = self._batch
+        forward = self._helper.submit(kernels.forward, batch.stacks[0], self._online)
+        features, _ = kernels.convolve(batch.stacks[1], self._target)
+        # This thread takes the rest if it would otherwise wait for the step. The values are the same on either.
+        thread = self._helper if step is not None and step.done() else _SameThread()
+        return self._helper.submit(self._backward, batch, forward, thread.submit(kernels.dense_layers, features, self._target))
 
-    def _backward(self, forward: Future, target_forward: Future) -> _Gradient:
-        batch, (values, activations), (next_values, _) = self._batch, forward.result(), target_forward.result()
+    def _backward(self, batch: Batch, forward: Future, target_forward: Future) -> _Gradient:
+        (values, activations), (next_values, _) = forward.result(), target_forward.result()
         next_online = kernels.forward(batch.stacks[1], self._online)[0] if self._double_q else None
         taken = np.arange(len(values)), batch.actions
         errors = values[taken] - td_targets(batch.rewards, batch.discounts, next_values, next_online)
@@ -111,9 +112,10 @@ class CpuUpdater:
             float(np.mean(slopes * (errors - slopes / 2))), *kernels.backward(activations, values_grad, self._online)
         )
 
-    def _step(self, gradient: _Gradient, max_grad_norm: float) -> list[bytes]:
-        sparse_product(*gradient.wide_factors, self._wide_grad.numpy())
-        for weight, grad in zip(self._weights, gradient.grads, strict=True):
+    def _step(self, gradient: Future[_Gradient], max_grad_norm: float) -> list[bytes]:
+        _, grads, wide_factors = gradient.result()
+        sparse_product(*wide_factors, self._wide_grad.numpy())
+        for weight, grad in zip(self._weights, grads, strict=True):
             weight.grad = self._wide_grad if grad is None else th.from_numpy(grad)
         if max_grad_norm != math.inf:
             clip_gradients(self._weights, th.tensor(max_grad_norm))
