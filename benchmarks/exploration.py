@@ -16,11 +16,13 @@ AGENTS = {
     "no bonus": None,
     **{method: {"method": method} for method in [*METHODS, "random"]},
     "dae, shuffled": {"shuffle": True},
+    "counts, unscaled": {"method": "counts", "scale": "none"},
 }
 # The defaults were tuned on other seeds than these.
 JOBS = [
     *(("deep sea", agent, seed) for agent in AGENTS for seed in range(10)),
-    *((task, agent, seed) for task in list(deep_sea.SET_UPS)[1:] for agent in ("dae", "counts") for seed in range(10)),
+    *((task, "dae", seed) for task in list(deep_sea.SET_UPS)[1:] for seed in range(10)),
+    *(("deep sea 24", agent, seed) for agent in ("counts", "counts, unscaled") for seed in range(10)),
     *(("frozen lake", agent, seed) for agent in AGENTS for seed in range(5)),
     *(("mountain car", agent, seed) for agent in ("no bonus", "dae") for seed in range(5)),
     *((game, method, 1) for game in unvisited.POSITION_BYTE for method in ("dae", "ae", "rnd", "random")),
