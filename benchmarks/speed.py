@@ -107,7 +107,9 @@ PARTS = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
-    parser.add_argument("--games", nargs="+", default=["Seaquest", "Bowling", "Enduro", "Breakout", "Riverraid", "Frostbite"])
+    parser.add_argument(
+        "--games", nargs="+", default=["Seaquest", "Qbert", "SpaceInvaders", "Breakout", "Enduro", "Frostbite"]
+    )
     parser.add_argument("--rounds", type=int, default=7, help="turns for each run")
     parser.add_argument("--seconds", type=float, default=1.2, help="the length of a turn")
     parser.add_argument("--checkpoint", type=Path, help="a resume/model.zip of dqn_dae.yml on the first game, for `trained`")
