@@ -2,6 +2,7 @@
 
 import json
 import threading
+import itertools
 from collections import defaultdict
 from typing import Literal
 
@@ -41,13 +42,16 @@ def knn(seen_distances):
     return reward
 
 
+AS_PUBLISHED = {"elliptical": {"ridge": 0.1}, "e3b": {"ridge": 0.1}}
+
+
 def plain_term(name):
     return knn([]) if name == "knn" else {"first_visit": first_visit, "counts": counts, "elliptical": elliptical}[name]
 
 
 @pytest.mark.parametrize("name", EPISODIC_TERMS)
 def test_each_term_keeps_a_memory_for_each_env_and_episode(name):
-    rng, term, formula = np.random.default_rng(0), EPISODIC_TERMS[name](), plain_term(name)
+    rng, term, formula = np.random.default_rng(0), EPISODIC_TERMS[name](**AS_PUBLISHED.get(name, {})), plain_term(name)
     places, history = rng.normal(size=(12, 5)).astype(np.float32), defaultdict(list)
     for _ in range(80):
         starts, (before, after) = rng.random(3) < 0.05, places[rng.integers(12, size=(2, 3))]
@@ -67,6 +71,21 @@ def test_a_memory_stays_bounded_in_an_episode_that_never_ends(name, monkeypatch)
     memory = term.memories[0]
     assert np.shape(memory["points"] if name == "knn" else memory if name == "elliptical" else [*memory]) <= (2000, 64)
     assert len(memory) <= 100 and 0 < factors[0] < np.inf
+
+
+@pytest.mark.parametrize("name, settings", [("elliptical", {"ridge": 0.1}), ("knn", {})])
+def test_by_default_a_term_on_features_does_not_depend_on_their_units(name, settings):
+    points = np.random.default_rng(0).normal(size=(30, 1, 8))
+    points /= np.linalg.norm(points, axis=2, keepdims=True)
+
+    def factors(unit, **settings):
+        term = EPISODIC_TERMS[name](**settings)
+        moves = [Transitions(before, None, after) for before, after in itertools.pairwise(unit * points)]
+        steps = [Step(move, None, np.array([time % 12 == 0]), None, None, None) for time, move in enumerate(moves)]
+        return [term.factors(step, lambda values: values) for step in steps]
+
+    for unit in (0.01, 100):
+        np.testing.assert_allclose(factors(unit), factors(1, **settings), rtol=1e-3)
 
 
 def rnd_error(rnd, observation):
@@ -120,7 +139,8 @@ def paper_disagreement(method, run, episode, before, action, after):
 def test_each_method_gives_its_papers_reward_and_it_is_stored(name):
     """No update comes after the fit, so the networks that the formula reads are those that scored each step."""
     env_id = "FrozenLake8x8-v1" if name in ("counts", "noveld", "ride") else "CartPole-v1"
-    env = VecNoveltyBonus(gym.make(env_id), name, 1, scale="none", extrinsic_weight=0, update_every=10**6, settle_steps=0)
+    settings = {"scale": "none", "extrinsic_weight": 0, "update_every": 10**6, "settle_steps": 0}
+    env = VecNoveltyBonus(gym.make(env_id), name, 1, **settings, **AS_PUBLISHED.get(name, {}))
     callback, run, episode, expected = NoveltyCallback(), [], [], []
     score = callback._intrinsic_rewards
 

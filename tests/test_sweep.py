@@ -335,6 +335,14 @@ def test_a_version_2_sweep_of_methods_goes_on_with_the_preset_and_the_defaults_t
         claim(planned(tmp_path, *words, 0, "--hyperparams", "n_epochs:5"))
 
 
+def test_a_sweep_of_methods_that_forgets_its_hyperparams_is_refused(tmp_path):
+    words = "--envs", "CartPole-v1", "--methods", "dae"
+    claim(runs := planned(tmp_path, *words, "--hyperparams", "gamma:0.5"))
+    record_progress(runs[0], 1000, checkpoint=True)
+    with pytest.raises(ValueError, match=r"gamma 0\.5, and this sweep has 0\.98"):
+        claim(planned(tmp_path, *words))
+
+
 def test_methods_start_from_our_preset_or_else_from_the_zoos_settings(tmp_path):
     words = "--envs", "MiniGrid-DoorKey-8x8-v0", "mountaincar-v0", "--methods", "none", "dae", "noveld", "rnd+knn"
     runs = {(run.env_id, run.agent): run for run in planned(tmp_path, *words, "--steps", "3e5")}

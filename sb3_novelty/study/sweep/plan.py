@@ -45,7 +45,7 @@ def plan(args: Namespace) -> list[Run]:
     begun_at = next((known["settings"]["precision"] for known in begun.values()), None)
     # Nor may a longer total change the interval between evaluations.
     intervals = {folder.parent.name: known["settings"]["eval_every"] for folder, known in begun.items()}
-    configs = {(known["agent"], folder.parent.name): known["settings"]["config"] for folder, known in begun.items()}
+    older = {(known["agent"], folder.parent.name): known["settings"] for folder, known in begun.items() if known["migrated"]}
     precision: Precision = args.precision or "float32"
     if begun_at and args.precision in (None, "auto"):
         precision = begun_at
@@ -61,7 +61,7 @@ def plan(args: Namespace) -> list[Run]:
         steps = args.steps or family.steps
         eval_every = args.eval_every or intervals.get(name) or family.eval_every(steps)
         for agent in agents:
-            as_begun = _with_config(agent, None if isinstance(family, Atari) else configs.get((agent.name, name)))
+            as_begun = _as_begun(agent, older.get((agent.name, name)))
             config, hyperparams = zoo_config(as_begun, env_id, expressions, args.sticky, precision)
             protocol = {"eval_every": eval_every, "eval_games": args.eval_games, "precision": precision}
             if depends_on_total(agent.algo, {**config, **hyperparams}):
@@ -91,9 +91,11 @@ def _agents(args: Namespace, env_ids: list[str]) -> list[Agent]:
     return [*map(find_agent, args.agents), *(with_method(algo, word) for word in methods)]
 
 
-def _with_config(agent: Agent, config: dict[str, Any] | None) -> Agent:
-    """An agent of ``--methods`` has no file in which to put the old settings back, should a release change its preset."""
-    return agent if agent.has_file or config is None else dataclasses.replace(agent, section=lambda _: deepcopy(config))
+def _as_begun(agent: Agent, settings: dict[str, Any] | None) -> Agent:
+    """An agent of ``--methods`` has no file in which a user could put an older release's preset and defaults back."""
+    if agent.has_file or settings is None:
+        return agent
+    return dataclasses.replace(agent, section=lambda _: deepcopy(settings["config"]))
 
 
 def _zoo_options(args: Namespace) -> tuple[str, ...]:
@@ -123,6 +125,7 @@ def claim(runs: list[Run]) -> None:
             # A command that forgets a longer total, or --keep-replay, must not cost a checkpoint.
             known = by_folder.get(run.folder, {"steps": 0, "keep_replay": False})
             kept = {"steps": max(run.steps, known["steps"]), "keep_replay": run.keep_replay or known["keep_replay"]}
+            kept["migrated"] = by_agent_and_game.get(run.folder.parent, {}).get("migrated", False)
             content = {"format_version": FORMAT_VERSION, "agent": run.agent, **kept, "settings": run.settings}
             if content == known:
                 continue
@@ -142,6 +145,7 @@ def _binding_claims(out: Path) -> dict[Path, dict[str, Any]]:
         require_readable("sweep", known["format_version"], FORMAT_VERSION)
         if known["format_version"] < FORMAT_VERSION:
             _spell_out_defaults(known["settings"]["config"], known["format_version"])
+            known["migrated"] = True
     return claims
 
 
@@ -149,13 +153,18 @@ def _spell_out_defaults(config: dict[str, Any], version: int) -> None:
     """The bonus had other defaults at that version, and runs with today's must not join its runs unnoticed."""
     wrappers = parts(config, "vec_env_wrapper")
     if (bonus := settings_of(wrappers, BONUS)) is not None:
-        has_encoder = str(bonus.get("method", "dae")).strip().lower() in ("ae", "dae", "random")
+        method, term = (
+            str(bonus.get(name, usual)).strip().lower() for name, usual in [("method", "dae"), ("episodic", "auto")]
+        )
+        has_encoder = method in ("ae", "dae", "random")
         if version == 1:
             bonus.setdefault("scale", "quantile")
         if version == 1 and has_encoder:
             bonus.setdefault("architecture", "dense")
         if has_encoder and "AtariWrapper" not in str(config.get("env_wrapper")):
             bonus.setdefault("rarity", False)
+        if term == "elliptical" or (method, term) == ("e3b", "auto"):
+            bonus.setdefault("ridge", 0.1)
         config["vec_env_wrapper"] = as_config(wrappers)
 
 
