@@ -1,8 +1,8 @@
 """The episodic terms and the field's methods, each against a plain statement of its paper's formula."""
 
+import itertools
 import json
 import threading
-import itertools
 from collections import defaultdict
 from typing import Literal
 
