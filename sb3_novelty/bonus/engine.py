@@ -229,7 +229,7 @@ class Bonus:
             "identity": self._identity(),
             "clock": dataclasses.asdict(self.clock),
             "formula": self.formula.get_state(),
-            "first_errors": self._first_errors,
+            "first_errors": deepcopy(self._first_errors),
             "shuffle_pool": self.shuffler.pool,
             "rng": self._rng.bit_generator.state,
             "losses": self.losses,
