@@ -6,6 +6,8 @@ default:
         scale: max
         decay_period: 100
         settle_steps: 0
+        # Under this scale, a usual step's weighted bonus would be lost beside a reward of 1 in float32.
+        rarity: false
   policy: MlpPolicy
   callback:
     - sb3_novelty.ResumeCallback

@@ -88,6 +88,18 @@ def test_by_default_a_term_on_features_does_not_depend_on_their_units(name, sett
         np.testing.assert_allclose(factors(unit), factors(1, **settings), rtol=1e-3)
 
 
+def test_a_saved_elliptical_term_keeps_its_ridge_unless_another_is_given():
+    make = EPISODIC_TERMS["elliptical"]
+    for given, state, expected in [
+        (None, {"memories": {}}, 0.1),
+        (None, make().get_state(), None),
+        (2, make(3).get_state(), 2),
+    ]:
+        (loaded := make(given)).set_state(state)
+        (again := make()).set_state(loaded.get_state())
+        assert loaded.ridge == again.ridge == expected
+
+
 def rnd_error(rnd, observation):
     inputs = rnd.standardiser(observation[None])
     return float((rnd.predictor(inputs) - rnd.target(inputs)).square().sum())

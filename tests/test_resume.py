@@ -64,9 +64,7 @@ def test_500_steps_then_up_to_1000(tmp_path):
     encoders = [model.sb3_novelty_bonus["method"]["networks"]["encoder.network.weights.0"] for model in (before, after)]
     assert np.array_equal(*encoders)
     rows = pickle.loads(replay_file(second).read_bytes())
-    assert rows.pos == 500 and np.array_equal(rows.rewards[:250], old_rows.rewards[:250])
-    # The smallest bonuses are lost beside a reward of 1 in float32.
-    assert (rows.rewards[250:260] > 1).all() and (rows.rewards[250:500] > 1).mean() > 0.95
+    assert rows.pos == 500 and np.array_equal(rows.rewards[:250], old_rows.rewards[:250]) and (rows.rewards[250:500] > 1).all()
     assert 500 < read_csv(second / "novelty.csv")[0]["step"] <= 1000
     assert record(second)["parent"] == str(first) and record(second)["progress"]["finished"]
     assert not (first / "resume").exists()

@@ -7,7 +7,7 @@ import numpy as np
 from sb3_novelty.bonus.episodic.base import EpisodicTerm
 from sb3_novelty.common.settings import Positive
 
-_RIDGE_SHARE = 0.1
+_RIDGE_SHARE, _PUBLISHED_RIDGE = 0.1, 0.1
 
 
 class Elliptical(EpisodicTerm):
@@ -41,4 +41,8 @@ class Elliptical(EpisodicTerm):
         return novelty
 
     def get_state(self) -> dict[str, Any]:
-        return {**super().get_state(), "total": self.total, "count": self.count}
+        return {**super().get_state(), "total": self.total, "count": self.count, "ridge": self.ridge}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        # A state that names no ridge was saved when the paper's was the default.
+        super().set_state({**state, "ridge": self.ridge or state.get("ridge", _PUBLISHED_RIDGE)})
