@@ -29,15 +29,15 @@ def _multiply_in_registers(values: np.ndarray, width: tuple) -> None:
 
 def multiply_adds(activations: tuple) -> tuple[int, int]:
     """Those that a forward and a backward pass still need, once repeats and zeros are left out."""
-    (pixels, _), second, third, _, _, last_outputs, _, features, hidden = activations
-    convolutions, input_gradients = pixels.size * 4 * 32, 0
-    for (inputs, _, windows), taps, outputs in [(second, 16, third[0]), (third, 9, last_outputs)]:
+    (changes, _), second, third, _, _, last_outputs, _, features, hidden = activations
+    convolutions, input_gradients = np.count_nonzero(changes) * 4 * 32, 0
+    for (inputs, _, windows), taps, outputs in [(second, 8, third[0]), (third, 9, last_outputs)]:
         for rows in windows.T[:taps]:
             convolutions += 64 * np.count_nonzero(inputs[np.unique(rows)])
             reached = np.zeros((len(inputs), 64), bool)
             np.logical_or.at(reached, rows, outputs != 0)
             input_gradients += inputs.shape[1] * np.count_nonzero(reached)
-    wide, wide_gradients = hidden.size * np.count_nonzero(features.any(0)), 2 * features.shape[1] * np.count_nonzero(hidden)
+    wide, wide_gradients = hidden.shape[1] * np.count_nonzero(features), 2 * features.shape[1] * np.count_nonzero(hidden)
     return convolutions + wide, convolutions + input_gradients + wide_gradients
 
 

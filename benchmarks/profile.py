@@ -25,7 +25,7 @@ def milliseconds_per_update(game: str) -> dict[str, float]:
         "acting": (model.policy, "predict"),
         "backward pass": (q_network, "backward"),
         "the wide weight's gradient": (cpu_update, "sparse_product"),
-        "optimiser": (model.policy.optimizer.__class__, "step"),
+        "optimiser": (model.policy.optimizer.__class__, "step_arrays"),
         "emulator and wrappers": (model.env.unwrapped, "step_wait"),
         "the bonus's scoring": (callbacks[1].bonus, "intrinsic_rewards"),
         "the bonus's updates": (callbacks[1].bonus, "train"),

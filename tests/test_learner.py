@@ -12,6 +12,7 @@ from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.type_aliases import ReplayBufferSamples
 from support import Constant, Watch, atari, nature_dqn, same_weights
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from sb3_novelty import FrameReplayBuffer, NatureScheduleCallback, NoveltyCallback
 from sb3_novelty.nature.learner import Learner
@@ -207,3 +208,10 @@ def test_what_the_learner_does_not_cover_takes_sb3s_path_and_refuses_double_q(na
     assert plain._n_updates == 2 and same_weights(changed().learn(48, NatureScheduleCallback()).policy, plain.policy)
     with pytest.raises(ValueError, match="double_q needs"):
         Learner(plain, double_q=True).attach()
+
+
+def test_a_hook_on_every_optimiser_sees_each_update():
+    seen = []
+    with register_optimizer_step_post_hook(lambda optimiser, *_: seen.append(optimiser)):
+        model = recipe().learn(48, NatureScheduleCallback())
+    assert seen == [model.policy.optimizer] * 2

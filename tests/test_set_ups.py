@@ -1,5 +1,6 @@
 """Other people's code around ours, and other places to run. Each works, or is refused at the start with the cure."""
 
+import shutil
 import signal
 import subprocess
 import sys
@@ -151,7 +152,7 @@ del signal.SIGHUP, signal.SIGUSR2
 from sb3_novelty.study import cli, usage
 from sb3_novelty.kernels.screens import look_up_pairs
 import numpy as np
-look_up_pairs(np.zeros((2, 1, 1), np.uint8), np.ones((1, 1), np.uint8), out := np.zeros((1, 1), np.uint8))
+look_up_pairs(np.zeros((2, 1, 8), np.uint8), np.ones((1, 1), np.uint8), out := np.zeros((1, 8), np.uint8))
 assert out.all() and look_up_pairs.stats.cache_path is None and usage.UsageCallback()
 words = "--envs CartPole-v1 --algo a2c --methods none --steps 80 --eval-every 40 --eval-games 1 --out".split()
 sys.exit(cli.main(["sweep", *words, sys.argv[1]]) or cli.main(["report", sys.argv[1]]))
@@ -161,3 +162,15 @@ sys.exit(cli.main(["sweep", *words, sys.argv[1]]) or cli.main(["report", sys.arg
 def test_the_commands_run_without_a_cache_folder_and_without_what_only_linux_has(tmp_path):
     subprocess.run([sys.executable, "-c", ELSEWHERE, tmp_path], check=True, cwd=ROOT)
     assert "CartPole-v1,a2c" in (tmp_path / "report" / "comparison.csv").read_text()
+
+
+def test_a_cached_kernel_follows_an_upgrade_that_changes_only_a_subroutine_in_another_file(tmp_path):
+    shutil.copy(ROOT / "sb3_novelty" / "kernels" / "compiling.py", tmp_path)
+    outer = "from compiling import kernel\nfrom inner import inner\n@kernel()\ndef outer(): return inner()\n"
+    (tmp_path / "outer.py").write_text(outer + "print(outer(), len(outer.stats.cache_hits))")
+
+    def value_and_cache_hits(value):
+        (tmp_path / "inner.py").write_text(f"from compiling import subroutine\n@subroutine\ndef inner(): return {value}")
+        return subprocess.check_output([sys.executable, tmp_path / "outer.py"], text=True).strip()
+
+    assert [*map(value_and_cache_hits, (1, 1, 22))] == ["1 0", "1 1", "22 0"]

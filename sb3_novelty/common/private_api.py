@@ -7,6 +7,7 @@ import numpy as np
 import torch as th
 from stable_baselines3.common.base_class import BaseAlgorithm
 from torch import nn
+from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
 
 def cpu_has_bfloat16() -> bool:
@@ -96,7 +97,8 @@ def is_hooked(modules: Iterable[nn.Module]) -> bool:
 
 def is_update_hooked(weights: Iterable[th.Tensor], optimizer: th.optim.Optimizer) -> bool:
     """Whether a hook expects to see one of these weights' gradients, or the optimiser's step."""
-    return bool(optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks) or any(
+    shared = _global_optimizer_pre_hooks or _global_optimizer_post_hooks
+    return bool(shared or optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks) or any(
         weight._backward_hooks or weight._post_accumulate_grad_hooks for weight in weights
     )
 

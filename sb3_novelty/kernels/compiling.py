@@ -2,17 +2,23 @@
 
 import contextlib
 import sys
+import zlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from numba import njit
 from numba.core import event
+
+_SOURCES_DIGEST = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
 
 
 def kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
     """numba's ``njit``, with a cache on disk if there is a folder that can be written to."""
 
     def compile_later(function: Callable[..., Any]) -> Any:
+        # numba looks only at the kernel's own file, and would run old subroutines after an upgrade. This name is in its key.
+        function.__qualname__ += f"_{_SOURCES_DIGEST:08x}"
         compiled = njit(no_cfunc_wrapper=True, **options)(function)
         with contextlib.suppress(RuntimeError):
             compiled.enable_caching()

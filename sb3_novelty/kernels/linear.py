@@ -3,21 +3,33 @@
 import numpy as np
 
 from sb3_novelty.kernels.compiling import inlined, subroutine
-from sb3_novelty.kernels.matrices import add_product_of_columns, transpose
-from sb3_novelty.kernels.simd import add_product, aligned, load, nonzero_bits, store, sum_lanes, zeroed, zeros
+from sb3_novelty.kernels.simd import (
+    add_product,
+    add_rows,
+    aligned,
+    load,
+    nonzero_bits,
+    prefetch,
+    store,
+    sum_lanes,
+    transpose_tile,
+    zeros,
+)
 
 # With fewer samples than this, the time goes into reading the weights, whatever is done with them.
 _MANY_SAMPLES = 9
+_SIDE = 64
+_ROW = (0,) * _SIDE
 
 
 @subroutine
 def forward(inputs: np.ndarray, weight: np.ndarray, bias: np.ndarray, register: tuple) -> np.ndarray:
-    """``inputs @ weight.T + bias``, where the number of inputs is a multiple of 16."""
+    """``inputs @ weight.T + bias``, where the number of inputs is a multiple of 64."""
     out = aligned(len(inputs), len(weight))
-    if len(inputs) < _MANY_SAMPLES:
+    if len(inputs) < _MANY_SAMPLES or len(weight) % _SIDE:
         _inputs_across_lanes(inputs, weight, out, register)
     else:
-        _samples_across_lanes(inputs, weight, out, register + register)
+        _in_tiles(inputs, weight, out)
     for sample in range(len(out)):
         for unit in range(len(bias)):
             out[sample, unit] += bias[unit]
@@ -46,24 +58,25 @@ def _inputs_across_lanes(inputs: np.ndarray, weight: np.ndarray, out: np.ndarray
 
 
 @inlined
-def _samples_across_lanes(inputs: np.ndarray, weight: np.ndarray, out: np.ndarray, width: tuple) -> None:
-    (samples, size), lanes = inputs.shape, len(width)
-    padded = -(-samples // lanes) * lanes
-    columns, sums, used = aligned(size, padded), zeroed(len(weight), padded), np.empty(size, np.uint32)
-    for i in range(size if padded > samples else 0):
-        store(columns, (i + 1) * padded - lanes, zeros(width))
-    transpose(inputs, columns)
-    # An input that is off in every sample is left out.
-    count = 0
-    for i in range(size):
-        bits = 0
-        for lane in range(0, padded, lanes):
-            values = load(columns, i * padded + lane, width)
-            store(columns, count * padded + lane, values)
-            bits |= nonzero_bits(values)
-        used[count] = i
-        count += bits != 0
-    add_product_of_columns(weight, used[:count], columns, sums, width)
-    for sample in range(samples):
-        for unit in range(len(weight)):
-            out[sample, unit] = sums[unit, sample]
+def _in_tiles(inputs: np.ndarray, weight: np.ndarray, out: np.ndarray) -> None:
+    """Transpose 64x64 weights at a time, so that an input of zero skips one row of them."""
+    (samples, size), units = inputs.shape, len(weight)
+    tile, rows_each = aligned(np.int64(_SIDE), np.int64(_SIDE)), -(-_SIDE // samples)
+    # Each tile's inputs, side by side.
+    scales, active = aligned(size // _SIDE * samples, len(tile)), np.empty(size // _SIDE * samples, np.int64)
+    for piece in range(len(scales)):
+        values = load(inputs, piece % samples * size + piece // samples * _SIDE, _ROW)
+        store(scales, piece * _SIDE, values)
+        active[piece] = nonzero_bits(values)
+    for top in range(0, units, _SIDE):
+        for left in range(0, size, _SIDE):
+            for row in range(0, _SIDE, 8):
+                for column in range(0, _SIDE, 8):
+                    transpose_tile(tile, column * _SIDE + row, _SIDE, weight, (top + row) * size + left + column, size)
+            for sample in range(samples):
+                # So many rows are read side by side that the CPU cannot foresee the next piece of each.
+                for row in range(sample * rows_each, min((sample + 1) * rows_each, _SIDE)):
+                    prefetch(weight, (top + row) * size + left + _SIDE, _ROW)
+                at, piece = sample * units + top, left // _SIDE * samples + sample
+                total = load(out, at, _ROW) if left else zeros(_ROW)
+                store(out, at, add_rows(total, active[piece], scales, piece * _SIDE, tile, 0, _SIDE))

@@ -3,7 +3,17 @@
 import numpy as np
 
 from sb3_novelty.kernels.compiling import kernel, subroutine
-from sb3_novelty.kernels.simd import add_scaled, aligned, load, lowest_bit, prefetch, store, transpose_tile, zeros
+from sb3_novelty.kernels.simd import (
+    add_rows,
+    aligned,
+    load,
+    lowest_bit,
+    nonzero_bits,
+    prefetch,
+    store,
+    transpose_tile,
+    zeros,
+)
 
 _ROWS_PER_PASS = 32
 _TILE = (0,) * 64
@@ -32,34 +42,6 @@ def transposed(matrix: np.ndarray) -> np.ndarray:
     return out
 
 
-@subroutine
-def add_product_of_columns(left: np.ndarray, columns: np.ndarray, right: np.ndarray, out: np.ndarray, width: tuple) -> None:
-    """``out += left[:, columns] @ right``, where the length of ``out``'s rows is a multiple of ``width``."""
-    (rows, size), last = out.shape, len(out) - 1
-    # Six rows at a time fill the registers. An overhang repeats the last.
-    for top in range(0, rows, 6):
-        p, q, r, s, t, u = (
-            top,
-            min(top + 1, last),
-            min(top + 2, last),
-            min(top + 3, last),
-            min(top + 4, last),
-            min(top + 5, last),
-        )
-        lp, lq, lr, ls, lt, lu = left[p], left[q], left[r], left[s], left[t], left[u]
-        for lane in range(0, size, len(width)):
-            a, b, c = load(out, p * size + lane, width), load(out, q * size + lane, width), load(out, r * size + lane, width)
-            d, e, f = load(out, s * size + lane, width), load(out, t * size + lane, width), load(out, u * size + lane, width)
-            for place in range(len(columns)):
-                i, x = columns[place], load(right, place * size + lane, width)
-                # Six times as far into the next six rows as this loop is into its own.
-                prefetch(left, (top + 6) * left.shape[1] + 6 * np.int64(i), (0,))
-                a, b, c = add_scaled(a, lp[i], x), add_scaled(b, lq[i], x), add_scaled(c, lr[i], x)
-                d, e, f = add_scaled(d, ls[i], x), add_scaled(e, lt[i], x), add_scaled(f, lu[i], x)
-            store(out, p * size + lane, a), store(out, q * size + lane, b), store(out, r * size + lane, c)
-            store(out, s * size + lane, d), store(out, t * size + lane, e), store(out, u * size + lane, f)
-
-
 @kernel(nogil=True)
 def sparse_product(sparse: np.ndarray, dense: np.ndarray, out: np.ndarray) -> None:
     """``out = sparse @ dense``, skipping zeros, where the number of columns is a multiple of 64.
@@ -73,8 +55,11 @@ def sparse_product(sparse: np.ndarray, dense: np.ndarray, out: np.ndarray) -> No
             count, needed = min(_ROWS_PER_PASS, rows - first), 0
             for row in range(count):
                 bits = 0
-                for i in range(min(64, depth - top)):
-                    bits |= np.int64(sparse[first + row, top + i] != 0) << i
+                if depth - top >= 64:
+                    bits = nonzero_bits(load(sparse, (first + row) * depth + top, _TILE))
+                else:
+                    for i in range(depth - top):
+                        bits |= np.int64(sparse[first + row, top + i] != 0) << i
                 nonzero[row] = bits
                 needed |= bits
             for lane in range(0, columns, lanes):
@@ -87,10 +72,5 @@ def sparse_product(sparse: np.ndarray, dense: np.ndarray, out: np.ndarray) -> No
                             to_fetch &= to_fetch - 1
                     at = (first + row) * columns + lane
                     prefetch(out, at + lanes, _TILE)
-                    total, scales = load(out, at, _TILE) if top else zeros(_TILE), sparse[first + row]
-                    bits = nonzero[row]
-                    while bits:
-                        i = top + lowest_bit(bits)
-                        bits &= bits - 1
-                        total = add_scaled(total, scales[np.uint64(i)], load(dense, i * columns + lane, _TILE))
-                    store(out, at, total)
+                    total, scales = load(out, at, _TILE) if top else zeros(_TILE), (first + row) * depth + top
+                    store(out, at, add_rows(total, nonzero[row], sparse, scales, dense, top * columns + lane, columns))

@@ -72,19 +72,21 @@ def distinct_blocks(stacks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 @subroutine
-def distinct_windows(grid: np.ndarray, size: int, stride: int) -> tuple[np.ndarray, np.ndarray]:
-    """Slide a square window over grids of indices.
+def distinct_windows(grid: np.ndarray, size: tuple[int, int], stride: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
+    """Slide a window over grids of indices. Its size and its stride have x before y.
 
-    :return: The distinct windows, each as its ``size ** 2`` indices and a 0 if that is odd, and the grid of indices into them.
+    :return: The distinct windows, and the grid of indices into them. A window is its indices row by row, and a 0 if they are
+        odd in number.
     """
-    batch, side = len(grid), (grid.shape[1] - size) // stride + 1
-    windows = np.zeros((batch * side * side, size * size + size % 2), np.uint32)
+    (width, height), batch = size, len(grid)
+    columns, rows = (grid.shape[1] - width) // stride[0] + 1, (grid.shape[2] - height) // stride[1] + 1
+    windows = np.zeros((batch * columns * rows, width * height + width * height % 2), np.uint32)
     for sample in range(batch):
-        for x in range(side):
-            for dx in range(size):
-                column, first = grid[sample, x * stride + dx], (sample * side + x) * side
-                for dy in range(size):
-                    for y in range(side):
-                        windows[np.uint64(first + y), np.uint64(dy * size + dx)] = column[np.uint64(y * stride + dy)]
+        for x in range(columns):
+            for dx in range(width):
+                column, first = grid[sample, x * stride[0] + dx], (sample * columns + x) * rows
+                for dy in range(height):
+                    for y in range(rows):
+                        windows[np.uint64(first + y), np.uint64(dy * width + dx)] = column[np.uint64(y * stride[1] + dy)]
     distinct, ids = _keep_distinct(windows.view(np.uint64))
-    return distinct.view(np.uint32), ids.reshape(batch, side, side)
+    return distinct.view(np.uint32), ids.reshape(batch, columns, rows)

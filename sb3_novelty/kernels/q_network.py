@@ -1,7 +1,7 @@
 """The Nature network's Q-values and gradients, doing only the arithmetic that can matter.
 
 Atari frames are mostly the same background, and most ReLUs are off. So each convolution is computed once
-for each distinct patch in the batch, and all but the first from their active inputs alone. The result is the
+for each distinct patch in the batch, and from its active inputs alone. The result is the
 dense network's, up to the order of the sums. Nothing is kept between calls, so nothing can go stale.
 
 ``parameters`` is each layer's weight and bias in turn, as contiguous float32 arrays in torch's shapes. A pass
@@ -42,7 +42,7 @@ def forward(stacks: np.ndarray, parameters: tuple[np.ndarray, ...]) -> tuple[np.
 def convolve(stacks: np.ndarray, parameters: tuple[np.ndarray, ...]) -> tuple[np.ndarray, tuple]:
     """The first part of :func:`forward`: 3,136 features for each stack, and the activations so far."""
     with contextlib.nullcontext() if _convolve.signatures else announcing("the Q-network"):
-        return _convolve(np.require(stacks, requirements=["C", "W"]), parameters, _BY_TAP, REGISTER)
+        return _convolve(np.require(stacks, requirements=["C", "W"]), parameters, _BY_TAP)
 
 
 def dense_layers(features: np.ndarray, parameters: tuple[np.ndarray, ...]) -> tuple[np.ndarray, np.ndarray]:
@@ -55,28 +55,26 @@ def backward(activations: tuple, values_grad: np.ndarray, parameters: tuple[np.n
 
     It is 95% of all the gradients, so the caller chooses its time and its memory.
     """
-    grads, factors = _backward(activations, np.ascontiguousarray(values_grad), parameters, _BY_CHANNEL, REGISTER)
+    grads, factors = _backward(activations, np.ascontiguousarray(values_grad), parameters, _BY_CHANNEL)
     grads = [*grads[:WIDE_WEIGHT], None, *grads[WIDE_WEIGHT:]]
     return [None if grad is None else grad.reshape(like.shape) for grad, like in zip(grads, parameters, strict=True)], factors
 
 
 @kernel(nogil=True)
-def _convolve(stacks: np.ndarray, parameters: tuple, by_tap: tuple, register: tuple) -> tuple[np.ndarray, tuple]:
+def _convolve(stacks: np.ndarray, parameters: tuple, by_tap: tuple) -> tuple[np.ndarray, tuple]:
     conv1, bias1, conv2, bias2, conv3, bias3, wide = parameters[:7]
     weight1, weight2, weight3 = _by_tap(conv1, by_tap[0]), _by_tap(conv2, by_tap[1]), _by_tap(conv3, by_tap[2])
     blocks, grid = distinct_blocks(stacks)
-    pixels = aligned(len(blocks), blocks.shape[1])
-    for block in range(len(blocks)):
-        for pixel in range(blocks.shape[1]):
-            pixels[block, pixel] = np.float32(blocks[block, pixel]) * np.float32(1 / 255)
+    changes = first_conv.changes_of(blocks)
 
-    windows, grid = distinct_windows(grid, np.int64(2), np.int64(1))
-    first = pixels, windows
-    outputs = first_conv.forward(pixels, windows, weight1.reshape(pixels.shape[1], -1), bias1, register)
-    windows, grid = distinct_windows(grid, np.int64(4), np.int64(2))
+    # The first layer's outputs are kept in pairs, so the second layer's 4x4 window is two pairs wide.
+    windows, grid = distinct_windows(grid, (3, 2), (2, 1))
+    first = changes, windows
+    outputs = first_conv.forward(changes, windows, weight1.reshape(changes.shape[1], -1), bias1)
+    windows, grid = distinct_windows(grid, (2, 4), (1, 2))
     second = outputs, sparse_conv.active_channels(outputs), windows
     outputs = sparse_conv.forward(*second, weight2, bias2)
-    windows, grid = distinct_windows(grid, np.int64(3), np.int64(1))
+    windows, grid = distinct_windows(grid, (3, 3), (1, 1))
     third = outputs, sparse_conv.active_channels(outputs), windows
     outputs = sparse_conv.forward(*third, weight3, bias3)
 
@@ -98,9 +96,7 @@ def _dense_layers(features: np.ndarray, parameters: tuple, register: tuple) -> t
 
 
 @kernel(nogil=True)
-def _backward(
-    activations: tuple, values_grad: np.ndarray, parameters: tuple, by_channel: tuple, register: tuple
-) -> tuple[tuple, tuple]:
+def _backward(activations: tuple, values_grad: np.ndarray, parameters: tuple, by_channel: tuple) -> tuple[tuple, tuple]:
     wide, last = parameters[6], parameters[8]
     first, second, third, weight2, weight3, outputs, grid, features, hidden = activations
     last_grad, hidden_grad, features_grad = aligned(*last.shape), aligned(*hidden.shape), aligned(*features.shape)
@@ -118,11 +114,11 @@ def _backward(
     sparse_conv.through_relu(grad3, outputs)
     weight3_grad, grad2 = sparse_conv.backward(*third, weight3, grad3)
     weight2_grad, grad1 = sparse_conv.backward(*second, weight2, grad2)
-    weight1_grad = first_conv.weight_gradient(first[0], first[1], grad1, register).reshape(-1, grad1.shape[1])
+    weight1_grad = first_conv.weight_gradient(first[0], first[1], grad1).reshape(-1, len(_32))
 
     return (
         transposed(_take_rows(weight1_grad, by_channel[0])),
-        _sum_rows(grad1),
+        _sum_rows(grad1.reshape(-1, len(_32))),
         transposed(_take_rows(weight2_grad, by_channel[1])),
         _sum_rows(grad2),
         transposed(_take_rows(weight3_grad, by_channel[2])),

@@ -1,4 +1,4 @@
-"""Work on the console's screens, which hold one palette index for each pixel."""
+"""Work on the console's screens, which hold one palette index for each pixel, and a multiple of 8 pixels."""
 
 import numpy as np
 
@@ -24,5 +24,10 @@ def all_known(screen: np.ndarray, known: np.ndarray) -> bool:
 def look_up_pairs(screens: np.ndarray, table: np.ndarray, out: np.ndarray) -> None:
     """``out = table[screens[0], screens[1]]``"""
     first, second, values = screens[0].ravel(), screens[1].ravel(), out.ravel()
-    for pixel in range(len(values)):
-        values[pixel] = table[first[pixel], second[pixel]]
+    firsts, seconds, runs = first.view(np.uint64), second.view(np.uint64), values.view(np.uint64)
+    for word in range(len(runs)):
+        if word and firsts[word] == firsts[word - 1] and seconds[word] == seconds[word - 1]:
+            runs[word] = runs[word - 1]
+        else:
+            for pixel in range(8 * word, 8 * word + 8):
+                values[pixel] = table[first[pixel], second[pixel]]

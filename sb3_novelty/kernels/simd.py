@@ -142,13 +142,47 @@ def add(_typing: Any, left: Any, right: Any) -> Any:
 def add_scaled(_typing: Any, total: Any, _scale: Any, lanes: Any) -> Any:
     """``total + scale * lanes``"""
 
-    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        empty = ir.Constant(_vector_type(lanes), None)
-        first = builder.insert_element(empty, args[1], ir.IntType(32)(0))
-        repeated = builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(ir.IntType(32), lanes.width), None))
-        return builder.fadd(args[0], builder.fmul(repeated, args[2], flags=_RELAXED), flags=_RELAXED)
+    return total(total, types.float32, lanes), lambda _context, builder, _signature, args: _add_scaled(builder, *args)
 
-    return total(total, types.float32, lanes), emit
+
+def _add_scaled(builder: Any, total: Any, scale: Any, values: Any) -> Any:
+    empty = ir.Constant(values.type, None)
+    first = builder.insert_element(empty, scale, cgutils.int32_t(0))
+    repeated = builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(cgutils.int32_t, values.type.count), None))
+    return builder.fadd(total, builder.fmul(repeated, values, flags=_RELAXED), flags=_RELAXED)
+
+
+@intrinsic
+def add_rows(
+    _typing: Any, total: Any, _bits: Any, scales: Any, _scales_at: Any, rows: Any, _rows_at: Any, _stride: Any
+) -> Any:
+    """For each set bit i, add ``scales[scales_at + i]`` times the row at ``rows_at + i * stride``.
+
+    This is the inner loop of the products that skip zeros. Offsets are as in :func:`load`.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        scales, rows = (
+            builder.gep(context.make_array(signature.args[place])(context, builder, args[place]).data, [args[place + 1]])
+            for place in (2, 4)
+        )
+        running, remaining = cgutils.alloca_once_value(builder, args[0]), cgutils.alloca_once_value(builder, args[1])
+        test, body, end = (builder.append_basic_block() for _ in range(3))
+        builder.branch(test)
+        builder.position_at_end(test)
+        bits = builder.load(remaining)
+        builder.cbranch(cgutils.is_not_null(builder, bits), body, end)
+        builder.position_at_end(body)
+        i = builder.cttz(bits, cgutils.true_bit)
+        builder.store(builder.and_(bits, builder.sub(bits, bits.type(1))), remaining)
+        row = builder.bitcast(builder.gep(rows, [builder.mul(i, args[6])]), args[0].type.as_pointer())
+        scale = builder.load(builder.gep(scales, [i]))
+        builder.store(_add_scaled(builder, builder.load(running), scale, builder.load(row, align=4)), running)
+        builder.branch(test)
+        builder.position_at_end(end)
+        return builder.load(running)
+
+    return total(total, types.int64, scales, types.intp, rows, types.intp, types.intp), emit
 
 
 @intrinsic

@@ -1,6 +1,6 @@
 """A convolution with 64 outputs over distinct windows that skips inactive inputs, and its gradients.
 
-``inputs`` holds one row of 32 or 64 channels for each distinct patch of the layer below. A window
+``inputs`` holds one row of 64 channels for each distinct patch of the layer below. A window
 names one such row for each *tap* (position in the kernel). ``weight`` has a row of outputs for each tap and
 channel. Bit c of ``active[row]`` says whether channel c is not zero.
 """
@@ -11,6 +11,7 @@ from sb3_novelty.kernels.compiling import inlined, subroutine
 from sb3_novelty.kernels.matrices import transpose
 from sb3_novelty.kernels.simd import (
     add,
+    add_rows,
     add_scaled,
     aligned,
     load,
@@ -24,17 +25,16 @@ from sb3_novelty.kernels.simd import (
 )
 
 _LANES = 64
-_ROW, _HALF = (0,) * _LANES, (0,) * (_LANES // 2)
+_ROW = (0,) * _LANES
 # How many rows ahead to fetch. A layer's activations do not fit in the second-level cache.
 _AHEAD = 4
 
 
 @subroutine
 def active_channels(values: np.ndarray) -> np.ndarray:
-    active, channels = np.zeros(len(values), np.int64), values.shape[1]
+    active = np.empty(len(values), np.int64)
     for row in range(len(values)):
-        for first in range(0, channels, len(_HALF)):
-            active[row] |= nonzero_bits(load(values, row * channels + first, _HALF)) << first
+        active[row] = nonzero_bits(load(values, row * _LANES, _ROW))
     return active
 
 
@@ -62,20 +62,15 @@ def _group_by_row(windows: np.ndarray, tap: int, rows: int) -> tuple[np.ndarray,
 @subroutine
 def forward(inputs: np.ndarray, active: np.ndarray, windows: np.ndarray, weight: np.ndarray, bias: np.ndarray) -> np.ndarray:
     """Each window's outputs, after their ReLU."""
-    channels, out = inputs.shape[1], aligned(len(windows), len(bias))
+    out = aligned(len(windows), len(bias))
     for window in range(len(windows)):
         store(out, window * _LANES, load(bias, 0, _ROW))
-    for tap in range(len(weight) // channels):
-        tile = weight[tap * channels :]
+    for tap in range(len(weight) // _LANES):
         used, first, following, count = _group_by_row(windows, tap, len(inputs))
         for place in range(count):
             row, later = used[place], used[place + _AHEAD]
-            prefetch(inputs, later * channels, _HALF), prefetch(out, first[later] * _LANES, _ROW)
-            total, bits = zeros(_ROW), active[row]
-            while bits:
-                channel = lowest_bit(bits)
-                bits &= bits - 1
-                total = add_scaled(total, inputs[row, np.uint64(channel)], load(tile, channel * _LANES, _ROW))
+            prefetch(inputs, later * _LANES, _ROW), prefetch(out, first[later] * _LANES, _ROW)
+            total = add_rows(zeros(_ROW), active[row], inputs, row * _LANES, weight, tap * _LANES**2, _LANES)
             window = first[row]
             while window >= 0:
                 store(out, window * _LANES, add(load(out, window * _LANES, _ROW), total))
@@ -103,66 +98,43 @@ def backward(
     inputs: np.ndarray, active: np.ndarray, windows: np.ndarray, weight: np.ndarray, out_grad: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The weight's gradient, and the gradient before the ReLU that gave ``inputs``."""
-    channels, outputs = inputs.shape[1], weight.shape[1]
     weight_grad, inputs_grad = zeroed(*weight.shape), zeroed(*inputs.shape)
-    # The gradients of 64 products at a time, and a tap's weights by output. Each has a spare row of zeros.
-    grads, tile = zeroed(outputs + 1, outputs), zeroed(outputs + 1, channels)
-    for tap in range(len(weight) // channels):
-        transpose(weight[tap * channels : (tap + 1) * channels], tile)
+    # The gradients of 64 products at a time, and a tap's weights by output.
+    grads, tile = aligned(inputs.shape[1], weight.shape[1]), aligned(weight.shape[1], inputs.shape[1])
+    outputs_of_row, rows_of_channel = np.empty(_LANES, np.int64), np.empty(_LANES, np.uint64)
+    for tap in range(len(weight) // _LANES):
+        transpose(weight[tap * _LANES : (tap + 1) * _LANES], tile)
         used, first, following, count = _group_by_row(windows, tap, len(inputs))
-        for start in range(0, count, 64):
-            rows = used[start : min(start + 64, count)]
+        for start in range(0, count, _LANES):
+            rows = used[start : min(start + _LANES, count)]
+            rows_of_channel[:] = 0
             for place in range(len(rows)):
-                row, later = rows[place], used[start + place + _AHEAD]
-                prefetch(out_grad, first[later] * _LANES, _ROW), prefetch(inputs_grad, later * channels, _HALF)
-                prefetch(inputs, later * channels, _HALF)
-                total, window = zeros(_ROW), first[row]
+                total, window = zeros(_ROW), first[rows[place]]
                 while window >= 0:
                     total = add(total, load(out_grad, window * _LANES, _ROW))
                     window = following[np.uint64(window)]
                 store(grads, place * _LANES, total)
-                _add_to_inputs_grad(grads, place, nonzero_bits(total), tile, inputs_grad, row)
-            _add_to_weight_grad(inputs, active, rows, grads, weight_grad[tap * channels :])
+                outputs_of_row[place], rows_of_channel[place] = nonzero_bits(total), active[rows[place]]
+
+            for place in range(len(rows)):
+                at = rows[place] * _LANES
+                prefetch(inputs_grad, used[start + place + _AHEAD] * _LANES, _ROW), prefetch(inputs, at, _ROW)
+                total = add_rows(load(inputs_grad, at, _ROW), outputs_of_row[place], grads, place * _LANES, tile, 0, _LANES)
+                store(inputs_grad, at, total)
+
+            # Bit i of a channel's entry then says whether it is active in the i-th of the rows.
+            _transpose_bits(rows_of_channel)
+            for channel in range(_LANES):
+                prefetch(out_grad, first[used[min(start + _LANES + channel, count)]] * _LANES, _ROW)
+                at = (tap * _LANES + channel) * _LANES
+                total, bits = load(weight_grad, at, _ROW), np.int64(rows_of_channel[channel])
+                while bits:
+                    place = lowest_bit(bits)
+                    bits &= bits - 1
+                    total = add_scaled(total, inputs[rows[np.uint64(place)], channel], load(grads, place * _LANES, _ROW))
+                store(weight_grad, at, total)
     through_relu(inputs_grad, inputs)
     return weight_grad, inputs_grad
-
-
-@inlined
-def _add_to_inputs_grad(grads: np.ndarray, place: int, bits: int, tile: np.ndarray, inputs_grad: np.ndarray, row: int) -> None:
-    if tile.shape[1] == _LANES:
-        total = load(inputs_grad, row * _LANES, _ROW)
-        while bits:
-            output = lowest_bit(bits)
-            bits &= bits - 1
-            total = add_scaled(total, grads[place, np.uint64(output)], load(tile, output * _LANES, _ROW))
-        store(inputs_grad, row * _LANES, total)
-    else:
-        # Two outputs at a time, since one short sum would keep waiting for itself. An odd one is paired with the zeros.
-        even, odd = load(inputs_grad, row * len(_HALF), _HALF), zeros(_HALF)
-        while bits:
-            output = lowest_bit(bits)
-            bits &= bits - 1
-            other = lowest_bit(bits)
-            bits &= bits - 1
-            even = add_scaled(even, grads[place, np.uint64(output)], load(tile, output * len(_HALF), _HALF))
-            odd = add_scaled(odd, grads[place, np.uint64(other)], load(tile, other * len(_HALF), _HALF))
-        store(inputs_grad, row * len(_HALF), add(even, odd))
-
-
-@inlined
-def _add_to_weight_grad(inputs: np.ndarray, active: np.ndarray, rows: np.ndarray, grads: np.ndarray, out: np.ndarray) -> None:
-    # Bit i of a channel's entry says whether it is active in the i-th of the rows.
-    rows_of_channel = np.zeros(64, np.uint64)
-    for place in range(len(rows)):
-        rows_of_channel[place] = active[rows[place]]
-    _transpose_bits(rows_of_channel)
-    for channel in range(inputs.shape[1]):
-        total, bits = load(out, channel * _LANES, _ROW), np.int64(rows_of_channel[channel])
-        while bits:
-            place = lowest_bit(bits)
-            bits &= bits - 1
-            total = add_scaled(total, inputs[rows[np.uint64(place)], channel], load(grads, place * _LANES, _ROW))
-        store(out, channel * _LANES, total)
 
 
 @subroutine

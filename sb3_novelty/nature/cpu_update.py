@@ -16,6 +16,7 @@ from torch import nn
 from sb3_novelty.kernels import q_network as kernels
 from sb3_novelty.kernels.matrices import sparse_product
 from sb3_novelty.nature.network import as_arrays
+from sb3_novelty.nature.optimizer import NatureRMSprop
 from sb3_novelty.nature.update import Batch, clip_gradients, td_targets
 
 # A prime under the wide weight's 512 rows and 3,136 columns, so that a sample touches every unit's weights.
@@ -46,18 +47,19 @@ class CpuUpdater:
         self,
         online: list[nn.Parameter],
         target: list[nn.Parameter],
-        optimizer: th.optim.Optimizer,
+        optimizer: NatureRMSprop,
         batch_size: int,
         double_q: bool,
         threads: int,
     ) -> None:
         self._weights, self._online, self._target = online, as_arrays(online), as_arrays(target)
         self._optimizer, self._double_q = optimizer, double_q
+        self._stepped = optimizer.flat_arrays(online)  # type: ignore[arg-type]
         # The spare one is drawn while the helper may still be reading the other.
         self._batch, self._spare, self._drawn = Batch.empty(batch_size), Batch.empty(batch_size), False
-        self._wide_grad = th.empty_like(online[kernels.WIDE_WEIGHT])
+        self._wide_grad = th.empty_like(online[kernels.WIDE_WEIGHT]).numpy()
         self._gradient: Future[_Gradient] | None = None
-        self._weights_seen: list[bytes] = []
+        self._weights_seen: tuple[list[bytes], ...] = ()
         self._torch_threads = th.get_num_threads()
         self._helper = _SameThread() if threads < 2 else ThreadPoolExecutor(1, initializer=th.set_num_threads, initargs=(1,))
         # torch's idle threads spin, and would take the helper's core.
@@ -65,7 +67,8 @@ class CpuUpdater:
 
     def update(self, draw: Callable[[Batch], None], max_grad_norm: float) -> float:
         # SB3 copies the target network between updates, and a callback may write to either network.
-        undisturbed = not self._drawn or self._sample_weights() == self._weights_seen
+        target_seen = _sample(self._target)
+        undisturbed = not self._drawn or (_sample(self._online), target_seen) == self._weights_seen
         if not self._drawn:
             draw(self._batch)
             self._drawn = True
@@ -81,7 +84,7 @@ class CpuUpdater:
             if undisturbed:
                 self._gradient = self._start_gradient(step)
         finally:
-            self._weights_seen = step.result()
+            self._weights_seen = step.result(), target_seen
         return gradient.result().loss
 
     def next_batch(self) -> Batch | None:
@@ -114,15 +117,16 @@ class CpuUpdater:
 
     def _step(self, gradient: Future[_Gradient], max_grad_norm: float) -> list[bytes]:
         _, grads, wide_factors = gradient.result()
-        sparse_product(*wide_factors, self._wide_grad.numpy())
+        sparse_product(*wide_factors, self._wide_grad)
+        grads = [self._wide_grad if grad is None else grad for grad in grads]
         for weight, grad in zip(self._weights, grads, strict=True):
-            weight.grad = self._wide_grad if grad is None else th.from_numpy(grad)
+            weight.grad = th.from_numpy(grad)
         if max_grad_norm != math.inf:
             clip_gradients(self._weights, th.tensor(max_grad_norm))
-        self._optimizer.step()
-        return self._sample_weights()
+        self._optimizer.step_arrays(self._optimizer.param_groups[0], self._stepped, grads)
+        return _sample(self._online)
 
-    def _sample_weights(self) -> list[bytes]:
-        """A write through ``.data`` leaves no other sign, and reading the wide weights whole would take too long."""
-        arrays = (*self._online, *self._target)
-        return [array.ravel()[:: _SAMPLING_STRIDE if array.size > 10**6 else 1].tobytes() for array in arrays]
+
+def _sample(weights: tuple[np.ndarray, ...]) -> list[bytes]:
+    """A write through ``.data`` leaves no other sign, and reading the wide weight whole would take too long."""
+    return [array.ravel()[:: _SAMPLING_STRIDE if array.size > 10**6 else 1].tobytes() for array in weights]

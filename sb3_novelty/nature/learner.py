@@ -59,7 +59,7 @@ class Learner:
         updater = self._updater_for(online, target, batch_size)
         losses = [updater.update(self._draw, model.max_grad_norm) for _ in range(gradient_steps)]
         model.logger.record("train/n_updates", private_api.count_updates(model, gradient_steps), exclude="tensorboard")
-        model.logger.record("train/loss", np.mean(losses))
+        model.logger.record("train/loss", sum(losses) / len(losses))
 
     def next_batch(self) -> list[np.ndarray] | None:
         """The batch that is drawn for the next update, which a checkpoint needs to repeat the run."""

@@ -53,17 +53,33 @@ class NatureRMSprop(th.optim.Optimizer):
                 state[name] = (state[name] if name in state else th.zeros_like(weight)).contiguous()
         return [self.state[weight][name] for name in _AVERAGES for weight in weights]
 
+    def flat_arrays(self, weights: list[th.Tensor]) -> list[tuple[np.ndarray, ...]]:
+        """For each contiguous float32 weight on a CPU: views of itself, its m and its v."""
+        averages = self.averages(weights)
+        columns = weights, averages[: len(weights)], averages[len(weights) :]
+        return [tuple(tensor.detach().numpy().ravel() for tensor in row) for row in zip(*columns, strict=True)]
+
+    def step_arrays(self, group: dict[str, Any], arrays: list[tuple[np.ndarray, ...]], grads: list[np.ndarray]) -> None:
+        """A step on :meth:`flat_arrays` of a group's weights, without the work that torch does around ``step``."""
+        constants = [*map(np.float32, _constants(group, group["lr"]))]
+        for (weight, mean, square), grad in zip(arrays, grads, strict=True):
+            step_in_one_pass(weight, grad.ravel(), mean, square, *constants)
+        th.autograd.graph.increment_version(group["params"])
+
     def _step_group(self, group: dict[str, Any], lr: float | th.Tensor) -> None:
         weights = [weight for weight in group["params"] if weight.grad is not None]
-        averages, constants = self.averages(weights), (lr, group["alpha"], 1 - group["alpha"], group["eps"])
-        columns = weights, [weight.grad for weight in weights], averages[: len(weights)], averages[len(weights) :]
         if all(weight.is_cpu and weight.dtype == th.float32 and weight.is_contiguous() for weight in weights):
-            for tensors in zip(*columns, strict=True):
-                step_in_one_pass(*(tensor.detach().numpy().ravel() for tensor in tensors), *map(np.float32, constants))
-            th.autograd.graph.increment_version(weights)
+            stepping = {**group, "lr": lr, "params": weights}
+            self.step_arrays(stepping, self.flat_arrays(weights), [weight.grad.detach().numpy() for weight in weights])
         else:
+            averages, constants = self.averages(weights), _constants(group, lr)
+            columns = weights, [weight.grad for weight in weights], averages[: len(weights)], averages[len(weights) :]
             # End to end, so that each operation is one kernel for the whole network.
             results = stepped(*(th.cat([tensor.reshape(-1) for tensor in column]) for column in columns), *constants)
             pieces = [piece for result in results for piece in result.split([weight.numel() for weight in weights])]
             changed = [*weights, *averages]
             copy_each(changed, [piece.view(tensor.shape) for piece, tensor in zip(pieces, changed, strict=True)])
+
+
+def _constants(group: dict[str, Any], lr: float | th.Tensor) -> tuple[Any, ...]:
+    return lr, group["alpha"], 1 - group["alpha"], group["eps"]
