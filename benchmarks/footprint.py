@@ -126,15 +126,16 @@ def autoencoder_fit(game: str, precision: str = "float32") -> dict[str, float]:
 
 def evaluation_and_import(game: str) -> dict[str, float]:
     figures = {}
-    for name, policy, env in [
-        ("stock", "CnnPolicy", make_atari_env(f"{game}NoFrameskip-v4", seed=0)),
-        ("ours", NaturePolicy, VecNoveltyBonus(nature_env(game, 1))),
+    for name, policy, env, epsilon in [
+        ("stock", "CnnPolicy", make_atari_env(f"{game}NoFrameskip-v4", seed=0), 0.05),
+        ("ours", NaturePolicy, VecNoveltyBonus(nature_env(game, 1)), 0.05),
+        ("ours, at random, with no network", NaturePolicy, VecNoveltyBonus(nature_env(game, 1)), 1.0),
     ]:
         model = DQN(policy, VecFrameStack(env, 4), buffer_size=1, seed=0)
-        model.exploration_rate = 0.05
+        model.exploration_rate = epsilon
         model.predict(model.env.reset(), deterministic=True)
         started = time.perf_counter()
-        _, frames = evaluate_policy(model, model.env, 3, deterministic=False, return_episode_rewards=True)
+        _, frames = evaluate_policy(model, model.env, 10, deterministic=False, return_episode_rewards=True)
         figures[f"evaluation steps/s, {name}"] = sum(frames) / 4 / (time.perf_counter() - started)
     for module in ("stable_baselines3", "sb3_novelty"):
         command = [sys.executable, "-c", f"import {module}"]

@@ -72,21 +72,26 @@ def distinct_blocks(stacks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 @subroutine
-def distinct_windows(grid: np.ndarray, size: tuple[int, int], stride: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
-    """Slide a window over grids of indices. Its size and its stride have x before y.
+def distinct_windows(grid: np.ndarray, window: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Slide a window over grids of indices.
 
+    :param window: Its width, its height, and its strides along both.
     :return: The distinct windows, and the grid of indices into them. A window is its indices row by row, and a 0 if they are
         odd in number.
     """
-    (width, height), batch = size, len(grid)
-    columns, rows = (grid.shape[1] - width) // stride[0] + 1, (grid.shape[2] - height) // stride[1] + 1
+    batch, width, height, x_stride, y_stride = len(grid), window[0], window[1], window[2], window[3]
+    columns, rows = (grid.shape[1] - width) // x_stride + 1, (grid.shape[2] - height) // y_stride + 1
     windows = np.zeros((batch * columns * rows, width * height + width * height % 2), np.uint32)
+    cells, corners = grid.ravel(), np.empty(len(windows), np.uint32)
     for sample in range(batch):
         for x in range(columns):
-            for dx in range(width):
-                column, first = grid[sample, x * stride[0] + dx], (sample * columns + x) * rows
-                for dy in range(height):
-                    for y in range(rows):
-                        windows[np.uint64(first + y), np.uint64(dy * width + dx)] = column[np.uint64(y * stride[1] + dy)]
+            for y in range(rows):
+                corners[(sample * columns + x) * rows + y] = (sample * grid.shape[1] + x * x_stride) * grid.shape[
+                    2
+                ] + y * y_stride
+    for tap in range(width * height):
+        offset = np.uint64(tap % width * grid.shape[2] + tap // width)
+        for number in range(len(windows)):
+            windows[number, tap] = cells[corners[number] + offset]
     distinct, ids = _keep_distinct(windows.view(np.uint64))
     return distinct.view(np.uint32), ids.reshape(batch, columns, rows)

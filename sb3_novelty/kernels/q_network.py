@@ -20,6 +20,9 @@ from sb3_novelty.kernels.simd import REGISTER, add, aligned, load, relu, store, 
 
 _32, _64 = (0,) * 32, (0,) * 64
 _SIDE = 7
+# Each convolution's window: its width, its height, and its strides along both. The first layer's outputs are kept in pairs,
+# so the second's 4x4 window is two pairs wide. As constants, they would each get a compiled function of their own.
+_WINDOWS = np.array([[3, 2, 2, 1], [2, 4, 1, 2], [3, 3, 1, 1]])
 WIDE_WEIGHT = 6  # the place among the parameters of the 512x3136 weight
 
 # For each row of a convolution's weight in the kernels' layout, its column in torch's. conv1's columns are in (frame,
@@ -67,14 +70,13 @@ def _convolve(stacks: np.ndarray, parameters: tuple, by_tap: tuple) -> tuple[np.
     blocks, grid = distinct_blocks(stacks)
     changes = first_conv.changes_of(blocks)
 
-    # The first layer's outputs are kept in pairs, so the second layer's 4x4 window is two pairs wide.
-    windows, grid = distinct_windows(grid, (3, 2), (2, 1))
+    windows, grid = distinct_windows(grid, _WINDOWS[0])
     first = changes, windows
     outputs = first_conv.forward(changes, windows, weight1.reshape(changes.shape[1], -1), bias1)
-    windows, grid = distinct_windows(grid, (2, 4), (1, 2))
+    windows, grid = distinct_windows(grid, _WINDOWS[1])
     second = outputs, sparse_conv.active_channels(outputs), windows
     outputs = sparse_conv.forward(*second, weight2, bias2)
-    windows, grid = distinct_windows(grid, (3, 3), (1, 1))
+    windows, grid = distinct_windows(grid, _WINDOWS[2])
     third = outputs, sparse_conv.active_channels(outputs), windows
     outputs = sparse_conv.forward(*third, weight3, bias3)
 
