@@ -135,7 +135,7 @@ def evaluation_and_import(game: str) -> dict[str, float]:
         model.exploration_rate = epsilon
         model.predict(model.env.reset(), deterministic=True)
         started = time.perf_counter()
-        _, frames = evaluate_policy(model, model.env, 10, deterministic=False, return_episode_rewards=True)
+        _, frames = evaluate_policy(model, model.env, 3, deterministic=False, return_episode_rewards=True)
         figures[f"evaluation steps/s, {name}"] = sum(frames) / 4 / (time.perf_counter() - started)
     for module in ("stable_baselines3", "sb3_novelty"):
         command = [sys.executable, "-c", f"import {module}"]
