@@ -40,8 +40,8 @@ def seconds(function: Callable[[], object], repeats: int = 3) -> float:
     return median(times)
 
 
-def nature_env(game: str, n_envs: int = ENVS) -> VecEnv:
-    return make_vec_env(f"{game}NoFrameskip-v4", n_envs, seed=0, wrapper_class=NatureAtariWrapper)
+def nature_env(game: str, n_envs: int = ENVS, **settings: object) -> VecEnv:
+    return make_vec_env(f"{game}NoFrameskip-v4", n_envs, seed=0, wrapper_class=NatureAtariWrapper, env_kwargs=settings)
 
 
 def recorded_play(game: str, steps: int = 6000) -> Iterator[tuple]:
@@ -125,11 +125,12 @@ def autoencoder_fit(game: str, precision: str = "float32") -> dict[str, float]:
 
 
 def evaluation_and_import(game: str) -> dict[str, float]:
-    figures = {}
+    # An untrained agent can idle for hours of play.
+    figures, limit = {}, {"max_num_frames_per_episode": 4000}
     for name, policy, env, epsilon in [
-        ("stock", "CnnPolicy", make_atari_env(f"{game}NoFrameskip-v4", seed=0), 0.05),
-        ("ours", NaturePolicy, VecNoveltyBonus(nature_env(game, 1)), 0.05),
-        ("ours, at random, with no network", NaturePolicy, VecNoveltyBonus(nature_env(game, 1)), 1.0),
+        ("stock", "CnnPolicy", make_atari_env(f"{game}NoFrameskip-v4", seed=0, env_kwargs=limit), 0.05),
+        ("ours", NaturePolicy, VecNoveltyBonus(nature_env(game, 1, **limit)), 0.05),
+        ("ours, at random, with no network", NaturePolicy, VecNoveltyBonus(nature_env(game, 1, **limit)), 1.0),
     ]:
         model = DQN(policy, VecFrameStack(env, 4), buffer_size=1, seed=0)
         model.exploration_rate = epsilon
