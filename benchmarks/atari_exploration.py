@@ -25,13 +25,14 @@ from sb3_novelty import (
 
 AGENTS = {"none": None, "dae": {}, "shuffled": {"shuffle": True}, "rnd": {"method": "rnd"}}
 # The bytes of RAM with the room, and the player's x and y, from Anand et al. (2019), "Unsupervised state representation
-# learning in Atari".
-PLACE_BYTES = {"MontezumaRevenge": (3, 42, 43), "Venture": (90, 85, 26)}
+# learning in Atari". They give no room for Pitfall!, where byte 1 changes with the screen.
+PLACE_BYTES = {"MontezumaRevenge": (3, 42, 43), "Venture": (90, 85, 26), "Pitfall": (1, 97, 105)}
 # Each game's steps, and each agent's number of seeds.
 PLAN = {
     "Freeway": (200_000, {"dae": 5, "none": 3, "shuffled": 3, "rnd": 3}),
     "MontezumaRevenge": (200_000, {"dae": 3, "none": 3}),
-    "Venture": (200_000, {"dae": 3, "none": 3}),
+    "Pitfall": (200_000, {"dae": 3, "none": 3}),
+    "Venture": (200_000, {"dae": 1, "none": 1}),
     "Breakout": (300_000, {"dae": 3, "none": 3}),
     "Seaquest": (300_000, {"dae": 3, "none": 3}),
 }
