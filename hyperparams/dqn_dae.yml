@@ -13,6 +13,7 @@ atari:
         scale: excess
         power: 0.5
         give_way_at: 0.1
+        early_weight: 10
         decay_period: null
         retrain_every: null
   frame_stack: 4

@@ -105,6 +105,22 @@ def test_the_excess_scale_gives_way_while_reward_flows_and_not_to_a_cost(n_envs)
     assert room_after(1.0, 800) < 0.01
 
 
+@pytest.mark.parametrize("n_envs", [1, 8, 48])
+def test_on_frames_only_the_first_steps_reward_shrinks_the_bonus_for_good_even_across_a_resume(n_envs):
+    def room_long_after(first_step, last_step):
+        formula = Formula(BonusOptions(scale="excess"), LARGE)
+        for step in range(0, 120_000, n_envs):
+            if step == 4800:
+                state, formula = formula.get_state(), Formula(BonusOptions(scale="excess"), LARGE)
+                formula.set_state(state)
+            formula.note_rewards(np.full(n_envs, 0.003 * (first_step <= step < last_step)))
+        return formula.room
+
+    # Ten times 0.003 is the rate that quarters the bonus.
+    assert room_long_after(0, 20_000) == pytest.approx(0.25, abs=1e-4)
+    assert room_long_after(10_000, 20_000) == pytest.approx(1, abs=1e-4)
+
+
 def test_std_divides_by_the_deviation_so_far_and_none_leaves_errors_as_they_are():
     errors = np.random.default_rng(0).lognormal(size=(50, 4))
     errors[-1, 0] = 1000

@@ -1,4 +1,4 @@
-"""Files as version 1 of each format wrote them. Never write them again: add a folder for a new version."""
+"""Files as earlier versions of each format wrote them. Never write them again: add a folder for a new version."""
 
 import pickle
 import shutil
@@ -51,3 +51,11 @@ def test_a_version_1_frame_buffer_returns_its_frames_and_takes_more():
     steps = samples.rewards.int().ravel().tolist()
     assert set(steps) == set(range(5, 13))
     assert np.array_equal(samples.next_observations, [frames[step + 1 : step + 5] for step in steps])
+
+
+def test_a_version_2_bonus_trains_on_and_takes_no_later_reward_for_an_early_one():
+    env = VecNoveltyBonus(gym.make("CartPole-v1"), settle_steps=0, early_weight=10)
+    model, callback = DQN.load(STORED.parent / "version2" / "cartpole.zip", env, device="cpu"), NoveltyCallback()
+    assert model.sb3_novelty_bonus["format_version"] == 2
+    model.learn(40, callback, reset_num_timesteps=False)
+    assert (callback.bonus.clock.steps, callback.bonus.clock.fits, callback.bonus.formula.early_rate) == (240, 1, 0)

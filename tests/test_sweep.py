@@ -335,6 +335,20 @@ def test_a_version_2_sweep_of_methods_goes_on_with_the_preset_and_the_defaults_t
         claim(planned(tmp_path, *words, 0, "--hyperparams", "n_epochs:5"))
 
 
+@pytest.mark.parametrize("size, kept", [("large", {"early_weight": 0}), ("small", {})])
+def test_a_version_3_sweep_goes_on_without_the_weight_on_early_reward(size, kept, tmp_path):
+    words = "--envs", "CartPole-v1", "--methods", "dae", "--seeds"
+    claim(runs := planned(tmp_path, *words, 0))
+    record_progress(runs[0], 1000, checkpoint=True)
+    used = {"scale": "excess", "defaults": {"observations": size}}
+    for name, content in [("sweep_run.json", {"format_version": 3}), ("sb3_novelty.json", {"bonus": used})]:
+        (path,) = tmp_path.rglob(name)
+        path.write_text(json.dumps(json.loads(path.read_text()) | content))
+    for _ in range(2):
+        claim(later := planned(tmp_path, *words, 0, 1))
+        assert [*map(bonus_of, later)] == [bonus_of(runs[0]) | kept] * 2
+
+
 def test_a_sweep_of_methods_that_forgets_its_hyperparams_is_refused(tmp_path):
     words = "--envs", "CartPole-v1", "--methods", "dae"
     claim(runs := planned(tmp_path, *words, "--hyperparams", "gamma:0.5"))

@@ -13,6 +13,7 @@ class Scale:
     :param cap: The most that an error counts for above the floor, in units of the normaliser.
     :param give_way_at: The bonus is a quarter of its size when the task's own reward for a step averages this share of beta.
         ``None``: it never gives way.
+    :param early_weight: The reward of the run's first steps is added to that average for good, this many times over.
     """
 
     beta: float
@@ -20,6 +21,7 @@ class Scale:
     floor_quantile: float
     cap: float
     give_way_at: float | None
+    early_weight: float = 0.0
 
 
 # For every scale but "excess".
@@ -31,6 +33,8 @@ class Defaults:
     """
     :param excess: The scale of that name. In small tasks a discovery must stand far out from the noise of the familiar.
         A frame's errors are heavy-tailed, so their roots are a steadier signal, and the largest are flashes such as a death.
+        A reward that the bonus has found takes a deep Q-network long to learn, so the bonus gives way to it gently. A game
+        that rewards even the first, random play needs no such help, and there a large bonus only distracts.
     :param update_every: Steps for each update, beside an on-policy algorithm.
     :param update_every_off_policy: Such algorithms spend more on each step, and keep a stale bonus in replay.
     :param settle_steps: The warm-up that is long enough to need no second fit.
@@ -77,7 +81,7 @@ SMALL = Defaults(
 )
 LARGE = Defaults(
     "large",
-    excess=Scale(beta=0.3, power=0.5, floor_quantile=0.5, cap=1, give_way_at=0.1),
+    excess=Scale(beta=0.3, power=0.5, floor_quantile=0.5, cap=1, give_way_at=0.1, early_weight=10),
     update_every=32,
     update_every_off_policy=32,
     settle_steps=10_000,

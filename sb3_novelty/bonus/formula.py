@@ -22,11 +22,12 @@ class Formula:
 
     def __init__(self, options: BonusOptions, defaults: Defaults = SMALL) -> None:
         self.options = options
-        given = {name: value for name in ("beta", "power", "give_way_at") if (value := getattr(options, name)) is not None}
+        names = "beta", "power", "give_way_at", "early_weight"
+        given = {name: value for name in names if (value := getattr(options, name)) is not None}
         self.scale: Scale = dataclasses.replace(defaults.excess if options.scale == "excess" else PLAIN_SCALE, **given)
         self.moments = [0, 0.0, 0.0]  # for "std": the errors' count, mean and sum of squared deviations
-        self.normaliser = self.floor = self.reward_rate = 0.0
-        self.steps = 0
+        self.normaliser = self.floor = self.reward_rate = self.early_rate = 0.0
+        self.steps, self.early_steps_left = 0, _REWARD_MEMORY_STEPS
 
     def restart_normaliser(self, known_errors: np.ndarray) -> None:
         """Errors are in new units after a fit. ``known_errors`` are those of stored transitions."""
@@ -42,6 +43,9 @@ class Formula:
         """Follow the task's own rewards, for one step of every env. A cost for each step is no sign of success."""
         gain = self.options.extrinsic_weight * sum(reward for reward in rewards.tolist() if reward > 0) / len(rewards)
         self.reward_rate = gain + (self.reward_rate - gain) * (1 - 1 / _REWARD_MEMORY_STEPS) ** len(rewards)
+        early_steps = min(len(rewards), self.early_steps_left)
+        self.early_rate += gain * early_steps / _REWARD_MEMORY_STEPS
+        self.early_steps_left -= early_steps
 
     def __call__(self, errors: np.ndarray) -> np.ndarray:
         """The bonuses for one step of every env. The order of the envs does not matter."""
@@ -73,7 +77,8 @@ class Formula:
     def room(self) -> float:
         """The share of its full size that the task's own reward leaves to the bonus."""
         quartering_rate = (self.scale.give_way_at or 0) * self.scale.beta
-        return (1 + self.reward_rate / quartering_rate) ** -2 if quartering_rate else 1.0
+        rate = self.reward_rate + self.scale.early_weight * self.early_rate
+        return (1 + rate / quartering_rate) ** -2 if quartering_rate else 1.0
 
     def bonuses(self, errors: np.ndarray) -> np.ndarray:
         """At the present scale and time, moving neither."""
@@ -87,8 +92,8 @@ class Formula:
         return self.scale.beta * self.room * np.maximum(novelty**power - floor**power, 0)
 
     def get_state(self) -> dict[str, Any]:
-        figures = {name: float(getattr(self, name)) for name in ("normaliser", "floor", "reward_rate")}
-        return {**figures, "moments": self.moments, "steps": self.steps}
+        figures = {name: float(getattr(self, name)) for name in ("normaliser", "floor", "reward_rate", "early_rate")}
+        return {**figures, "moments": self.moments, "steps": self.steps, "early_steps_left": self.early_steps_left}
 
     def set_state(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

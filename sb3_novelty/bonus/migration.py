@@ -7,15 +7,24 @@ import numpy as np
 
 from sb3_novelty.common.saved_state import require_readable
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _FORWARD_MODEL_METHODS = ("ae", "dae", "random", "encoder")
 
 
 def upgraded(state: dict[str, Any]) -> dict[str, Any]:
     """The given state is left as it is."""
     require_readable("bonus state", state["format_version"], FORMAT_VERSION)
-    if state["format_version"] > 1:
-        return state
+    for upgrade in (_from_version_1, _from_version_2)[state["format_version"] - 1 :]:
+        state = upgrade(state)
+    return {**state, "format_version": FORMAT_VERSION}
+
+
+def _from_version_2(state: dict[str, Any]) -> dict[str, Any]:
+    """Its early rewards were not counted, and a trained agent's must not be taken for them."""
+    return {**state, "formula": {**state["formula"], "early_rate": 0.0, "early_steps_left": 0}}
+
+
+def _from_version_1(state: dict[str, Any]) -> dict[str, Any]:
     method = state["method"]
     if method is not None and state["identity"]["method"] in _FORWARD_MODEL_METHODS:
         method = {**method, "networks": {_inside_encoder(name): array for name, array in method["networks"].items()}}
@@ -24,7 +33,6 @@ def upgraded(state: dict[str, Any]) -> dict[str, Any]:
         method = {**method, "networks": {**method["networks"], "clip": np.array(np.inf, np.float32)}}
     return {
         **state,
-        "format_version": FORMAT_VERSION,
         "identity": {**state["identity"], "episodic term": None},
         "method": method,
         "attributes": {},

@@ -20,6 +20,8 @@ class BonusOptions:
     :param power: The exponent of the scaled error. ``None``: chosen from the scale and the observations.
     :param give_way_at: The bonus is a quarter of its size when the task's own reward for a step averages this share of beta.
         ``None``: chosen from the observations with ``"excess"``; no other scale then gives way.
+    :param early_weight: The task's mean reward in the run's first 10,000 steps is added to that average for good, this many
+        times over. ``None``: chosen from the scale and the observations.
     :param extrinsic_weight: The factor on the env's own reward; 0 leaves exploration alone.
     :param shuffle: A control: give the same bonuses, at other times.
     :param retrain_every: Fit the encoder again after this many steps. ``None``: it stays frozen.
@@ -35,6 +37,7 @@ class BonusOptions:
     decay_constant: Positive = 0.9
     power: Positive | None = None
     give_way_at: Positive | None = None
+    early_weight: NonNegative | None = None
     extrinsic_weight: NonNegative = 1.0
     shuffle: bool = False
     retrain_every: Count | None = None

@@ -15,7 +15,7 @@ from rl_zoo3.utils import ALGOS
 from stable_baselines3.common.utils import get_device
 
 from sb3_novelty.common.precision import Precision, q_network_precision
-from sb3_novelty.common.run_folder import read_json, write_json
+from sb3_novelty.common.run_folder import RECORD_NAME, read_json, write_json
 from sb3_novelty.common.saved_state import require_readable
 from sb3_novelty.common.settings import choose
 from sb3_novelty.study.families import Atari, family_of
@@ -26,7 +26,7 @@ from sb3_novelty.study.sweep.run import BusyError, Run, lock_run, saved_steps
 from sb3_novelty.study.zoo_config import BONUS, as_config, depends_on_total, differing, flatten, parts, settings_of
 from sb3_novelty.study.zoo_folders import SETTINGS_NAME
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 MAX_RUNS = 10_000
 
 
@@ -144,12 +144,12 @@ def _binding_claims(out: Path) -> dict[Path, dict[str, Any]]:
         claims[path.parent] = known = read_json(path)
         require_readable("sweep", known["format_version"], FORMAT_VERSION)
         if known["format_version"] < FORMAT_VERSION:
-            _spell_out_defaults(known["settings"]["config"], known["format_version"])
+            _spell_out_defaults(known["settings"]["config"], known["format_version"], path.parent)
             known["migrated"] = True
     return claims
 
 
-def _spell_out_defaults(config: dict[str, Any], version: int) -> None:
+def _spell_out_defaults(config: dict[str, Any], version: int, folder: Path) -> None:
     """The bonus had other defaults at that version, and runs with today's must not join its runs unnoticed."""
     wrappers = parts(config, "vec_env_wrapper")
     if (bonus := settings_of(wrappers, BONUS)) is not None:
@@ -161,10 +161,14 @@ def _spell_out_defaults(config: dict[str, Any], version: int) -> None:
             bonus.setdefault("scale", "quantile")
         if version == 1 and has_encoder:
             bonus.setdefault("architecture", "dense")
-        if has_encoder and "AtariWrapper" not in str(config.get("env_wrapper")):
+        if version < 3 and has_encoder and "AtariWrapper" not in str(config.get("env_wrapper")):
             bonus.setdefault("rarity", False)
-        if term == "elliptical" or (method, term) == ("e3b", "auto"):
+        if version < 3 and (term == "elliptical" or (method, term) == ("e3b", "auto")):
             bonus.setdefault("ridge", 0.1)
+        # Only a run's record says how large its observations were.
+        for used in (read_json(record).get("bonus", {}) for record in folder.glob(f"*/*/{RECORD_NAME}")):
+            if used.get("scale") == "excess" and used["defaults"]["observations"] == "large":
+                bonus.setdefault("early_weight", 0)
         config["vec_env_wrapper"] = as_config(wrappers)
 
 
