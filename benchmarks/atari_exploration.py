@@ -23,7 +23,7 @@ from sb3_novelty import (
     VecNoveltyBonus,
 )
 
-AGENTS = {"none": None, "dae": {}, "shuffled": {"shuffle": True}, "rnd": {"method": "rnd"}}
+AGENTS = {"none": None, "dae": {}, "shuffled": {"shuffle": True}, "rnd": {"method": "rnd"}, "full-size": {"early_weight": 0}}
 # The bytes of RAM with the room, and the player's x and y, from Anand et al. (2019), "Unsupervised state representation
 # learning in Atari". They give no room for Pitfall!, where byte 1 changes with the screen.
 PLACE_BYTES = {"MontezumaRevenge": (3, 42, 43), "Venture": (90, 85, 26), "Pitfall": (1, 97, 105)}
@@ -34,7 +34,7 @@ PLAN = {
     "Pitfall": (200_000, {"dae": 3, "none": 3}),
     "Venture": (200_000, {"dae": 1, "none": 1}),
     "Breakout": (300_000, {"dae": 3, "none": 3}),
-    "Seaquest": (300_000, {"dae": 3, "none": 3}),
+    "Seaquest": (300_000, {"dae": 3, "none": 3, "full-size": 2}),
 }
 FIRST_SEED = 11  # the defaults were chosen on lower seeds
 JOBS = [
