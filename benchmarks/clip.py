@@ -11,8 +11,8 @@ from pathlib import Path
 import imageio_ffmpeg
 import torch as th
 
+from benchmarks.records import FRESH_SEED
 from benchmarks.results_page import DOCS
-from benchmarks.seaquest import FRESH_SEED
 from sb3_novelty.study.watch.player import Player
 from sb3_novelty.study.watch.video import Canvas
 

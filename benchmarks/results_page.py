@@ -14,6 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, FuncFormatter, NullFormatter
 
+from benchmarks.records import bonus_share
 from sb3_novelty.study.families import LAST_EPOCHS
 from sb3_novelty.study.games import EPOCH
 from sb3_novelty.study.report.figures import STYLE
@@ -67,10 +68,6 @@ def surfacing_table(best_games: Runs) -> list[list[str]]:
     return rows
 
 
-def bonus_share(epochs: pd.DataFrame) -> pd.Series:
-    return epochs["bonus_mean"] / (epochs["bonus_mean"] + epochs["game_reward_mean"])
-
-
 def bonus_table(runs: Runs) -> list[list[str]]:
     steps = [2 * EPOCH, *range(20 * EPOCH, FULL_LENGTH + 1, 20 * EPOCH)]
     shares = {agent: bonus_share(run) for agent, run in runs.items() if "bonus_mean" in run}
@@ -98,12 +95,15 @@ def _millions(steps: int) -> str:
     return f"{steps / 1e6:g}M"
 
 
+def markdown_table(rows: list[list[str]]) -> str:
+    header, *lines = (f"| {' | '.join(row)} |\n" for row in rows)
+    return "".join([header, "|---" * len(rows[0]) + "|\n", *lines])
+
+
 def fill_tables(page: str, tables: dict[str, list[list[str]]]) -> str:
     """Each table follows a comment with its name."""
-    for name, (header, *rows) in tables.items():
-        lines = [f"| {' | '.join(row)} |\n" for row in [header, *rows]]
-        lines.insert(1, "|---" * len(header) + "|\n")
-        page, found = re.subn(rf"(?<=<!-- {name} -->\n)(\|.*\n)*", "".join(lines), page)
+    for name, rows in tables.items():
+        page, found = re.subn(rf"(?<=<!-- {name} -->\n)(\|.*\n)*", markdown_table(rows), page)
         if found != 1:
             raise ValueError(f"The page needs one line `<!-- {name} -->`, and has {found}.")
     return page

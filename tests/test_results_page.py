@@ -1,5 +1,6 @@
 """docs/results.md, and the scripts that fill it."""
 
+import itertools
 import shutil
 
 import numpy as np
@@ -7,7 +8,10 @@ import pandas as pd
 import pytest
 from support import ROOT
 
-from benchmarks import results_page, seaquest
+from benchmarks import records, results_page, seaquest, six_games
+from sb3_novelty.study import load_results
+from sb3_novelty.study.cli import main
+from sb3_novelty.study.report.published import random_and_human
 
 
 def test_the_pages_tables_and_figures_come_from_the_csv_files_alone(tmp_path):
@@ -31,9 +35,9 @@ def test_the_score_row_is_that_worked_by_hand(step, remark):
 
 def test_an_epochs_bonus_weighs_each_row_by_its_steps():
     log = pd.DataFrame(
-        dict.fromkeys(seaquest.BONUS_FIGURES, (9.0, 9.0, 1.0, 5.0, np.nan)), [50_100, 50_200, 51_000, 100_004, 100_008]
+        dict.fromkeys(records.BONUS_FIGURES, (9.0, 9.0, 1.0, 5.0, np.nan)), [50_100, 50_200, 51_000, 100_004, 100_008]
     )
-    assert seaquest.bonus_by_epoch(log)["bonus_mean"].to_dict() == pytest.approx({100_000: 2.6, 150_000: 5})
+    assert records.bonus_by_epoch(log)["bonus_mean"].to_dict() == pytest.approx({100_000: 2.6, 150_000: 5})
 
 
 def test_a_sweep_of_some_agents_keeps_the_others_peaks(tmp_path):
@@ -41,3 +45,53 @@ def test_a_sweep_of_some_agents_keeps_the_others_peaks(tmp_path):
     seaquest.record_peaks({"nature": 1.0, "dae": 1.25}, file)
     seaquest.record_peaks({"dae": 1.5, "ae": 1.125}, file)
     assert file.read_text().split() == ["agent,peak_gb", "nature,1.000", "dae,1.500", "ae,1.125"]
+
+
+def put_on_record(data, game, agent, seed, level):
+    """The scores are 0 for ten epochs, and then at the level."""
+    (folder := data / game / agent).mkdir(parents=True, exist_ok=True)
+    bonus = {"bonus_mean": 1, "game_reward_mean": 3} if agent == "dae" else {}
+    epochs = pd.DataFrame({"score": np.repeat([0, level], 10), **bonus}, 50_000 * np.arange(1, 21))
+    epochs.to_csv(folder / f"seed{seed}.csv", index_label="step")
+    pd.DataFrame({"step": 10**6, "score": [level, level + 2]}).to_csv(folder / f"best{seed}.csv", index=False)
+
+
+def test_the_six_games_tables_are_those_worked_by_hand(tmp_path):
+    for seed, level in enumerate([10, 20, 30]):
+        put_on_record(tmp_path, "Freeway", "dae", seed, level)
+    put_on_record(tmp_path, "Freeway", "nature", 0, 5)
+    runs = six_games.read_records(tmp_path)
+    assert six_games.game_table(runs)[1:] == [
+        ["Freeway", "`nature`", "5.00", "", "5.00", "6.00"],
+        ["Freeway", "`dae`", "20.0", "10.0 to 30.0", "10.0; 20.0; 30.0", "11.0; 21.0; 31.0"],
+        ["Freeway", "nnabla-rl's DQN", "0.00817", "", "0.00800; 0; 0.0165", ""],
+    ]
+    assert six_games.pool_table(runs)[1:] == []
+    six_games.draw(runs, tmp_path)
+    assert {file.stem for file in tmp_path.glob("*.png")} == {"six_games_scores", "six_games_bonus_share"}
+
+    for game, seed in itertools.product(["Bowling", "Breakout", "Seaquest"], range(3)):
+        random, human = random_and_human(game)
+        put_on_record(tmp_path, game, "nature", seed, (random + human) / 2)
+        put_on_record(tmp_path, game, "dae", seed, (random + 3 * human) / 4)
+    pools = six_games.pool_table(six_games.read_records(tmp_path))
+    assert [row[1:] for row in pools[1:]] == [["`nature`", "0.500", "0.500 to 0.500"], ["`dae`", "0.750", "0.750 to 0.750"]]
+
+
+def test_a_real_run_goes_on_record_with_its_scores_unless_it_is_off_the_plan(tmp_path, monkeypatch):
+    sweep, data = tmp_path / "runs", tmp_path / "data"
+    short = "--steps 400 --eval-games 1 --hyperparams learning_starts:200 buffer_size:1000"
+    assert main([*f"sweep --games Breakout --agents dae --seeds 2 {short} --out".split(), str(sweep)]) == 0
+    with pytest.raises(SystemExit, match="dae for 400 steps"):
+        six_games.record(sweep, data)
+    assert not data.exists()
+
+    monkeypatch.setattr(six_games, "STEPS", 400)
+    monkeypatch.setattr(six_games, "FRESH_GAMES", 2)
+    monkeypatch.setattr(six_games, "PROTOCOL", six_games.PROTOCOL.replace("10 games every 50,000", "1 games every 200"))
+    six_games.record(sweep, data)
+    (run,) = six_games.read_records(data)
+    evaluations = load_results(sweep).query("measure == 'evaluation'").set_index("step")["value"]
+    assert (run.game, run.agent, run.seed, run.has_bonus) == ("Breakout", "dae", 2, True)
+    assert run.scores.to_dict() == evaluations.to_dict() and len(evaluations) == 2
+    assert len(pd.read_csv(run.folder / "best2.csv")) == 2

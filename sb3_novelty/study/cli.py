@@ -14,7 +14,7 @@ from pydantic import Field
 
 from sb3_novelty.common.precision import Precision
 from sb3_novelty.common.settings import BelowOne, Count, CountFromZero, Positive, convert, nearest
-from sb3_novelty.study.games import REPORT_GAMES
+from sb3_novelty.study.games import MICHIGAN_GAMES
 
 Seed = Annotated[int, Field(ge=0, lt=2**32, description="a whole number from 0 to 4294967295")]
 Inches = Annotated[float, Field(ge=2, le=40, description="a number of inches from 2 to 40")]
@@ -50,8 +50,8 @@ def _minutes(text: str) -> int:
 def _add_sweep(parser: argparse.ArgumentParser) -> None:
     add, count = parser.add_argument, _typed(Count)
     add("--out", type=Path, required=True, metavar="DIR", help="the sweep's folder")
-    games = " ".join(REPORT_GAMES)
-    add("--envs", "--games", nargs="+", default=REPORT_GAMES, metavar="ENV", help=f"Gymnasium ids or Atari games; {games}")
+    games = " ".join(MICHIGAN_GAMES)
+    add("--envs", "--games", nargs="+", default=MICHIGAN_GAMES, metavar="ENV", help=f"Gymnasium ids or Atari games; {games}")
     add("--gym-packages", nargs="+", default=[], metavar="MODULE", help="modules that register your own envs")
     add("--algo", help="any of the zoo's; dqn on Atari, and ppo elsewhere")
     add("--methods", nargs="+", default=[], metavar="METHOD", help="bonuses for it, such as none dae rnd dae+knn")

@@ -9,7 +9,7 @@ import gymnasium as gym
 from sb3_novelty.common.settings import nearest
 
 SUFFIX = "NoFrameskip-v4"
-REPORT_GAMES = ["Bowling", "Breakout", "Enduro", "Freeway", "Qbert", "Seaquest"]
+MICHIGAN_GAMES = ["Bowling", "Breakout", "Enduro", "Freeway", "Qbert", "Seaquest"]
 EPOCH = 50_000
 
 gym.register_envs(ale_py)
