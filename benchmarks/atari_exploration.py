@@ -6,6 +6,7 @@ Each run follows the short recipe. The figures go to docs/data/atari_exploration
 import math
 from statistics import fmean
 
+import numpy as np
 from stable_baselines3 import DQN
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
@@ -29,7 +30,7 @@ AGENTS = {"none": None, "dae": {}, "shuffled": {"shuffle": True}, "rnd": {"metho
 PLACE_BYTES = {"MontezumaRevenge": (3, 42, 43), "Venture": (90, 85, 26), "Pitfall": (1, 97, 105)}
 # Each game's steps, and each agent's number of seeds.
 PLAN = {
-    "Freeway": (200_000, {"dae": 5, "none": 3, "shuffled": 3, "rnd": 3}),
+    "Freeway": (200_000, {"dae": 5, "none": 3, "shuffled": 3, "rnd": 3, "always-up": 1}),
     "MontezumaRevenge": (200_000, {"dae": 3, "none": 3}),
     "Pitfall": (200_000, {"dae": 3, "none": 3}),
     "Venture": (200_000, {"dae": 1, "none": 1}),
@@ -103,13 +104,26 @@ def short_recipe(game: str, bonus: dict | None, seed: int, device: str = "auto")
     return model, [NatureScheduleCallback(anneal_steps=50_000), *([] if bonus is None else [NoveltyCallback()])]
 
 
-def evaluate(model: DQN, game: str, seed: int) -> float:
+class AlwaysUp:
+    """Holds the joystick up, apart from the random actions of an evaluation. That alone crosses Freeway's road."""
+
+    def __init__(self, seed: int) -> None:
+        self.rng = np.random.default_rng(seed)
+
+    def predict(self, observation: np.ndarray, **_: object) -> tuple[np.ndarray, None]:
+        at_random = self.rng.random(len(observation)) < 0.05
+        return np.where(at_random, self.rng.integers(3, size=len(observation)), 1), None  # the actions are no-op, up and down
+
+
+def evaluate(model: DQN | AlwaysUp, game: str, seed: int) -> float:
     # Five minutes a game, as in the Nature paper.
     env = games(game, EVALUATION_GAMES, 100 * seed + 50, max_num_frames_per_episode=18_000)
     return float(evaluate_policy(model, env, EVALUATION_GAMES, deterministic=False)[0])
 
 
 def run(game: str, agent: str, seed: int) -> dict[str, float]:
+    if agent == "always-up":
+        return {"score": evaluate(AlwaysUp(seed), game, seed)}
     model, callbacks = short_recipe(game, AGENTS[agent], seed)
     tally, cells = Tally(game, f"{game}/{agent}/{seed}"), CellCountCallback()
     model.learn(PLAN[game][0], [*callbacks, tally, cells])
