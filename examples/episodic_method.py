@@ -32,7 +32,7 @@ class TwoCounts(NoveltyMethod):
 
 def train(steps: int = 5000) -> DQN:
     env = VecNoveltyBonus(gym.make("FrozenLake8x8-v1"), method=TwoCounts, scale="none")
-    return DQN("MlpPolicy", env, verbose=1).learn(steps, NoveltyCallback(), log_interval=50)
+    return DQN("MlpPolicy", env, seed=0, verbose=1).learn(steps, NoveltyCallback(), log_interval=50)
 
 
 if __name__ == "__main__":

@@ -32,7 +32,8 @@ def train(steps: int = 5000) -> list[DQN]:
     counting = VecNoveltyBonus(gym.make("FrozenLake8x8-v1"), method=VisitCounts, power=1.0)
     # A frozen copy of the encoder gives the codes, and the forward model learns to predict them.
     encoded = VecNoveltyBonus(gym.make("FrozenLake8x8-v1"), method="encoder", encoder=th.nn.Linear(64, 16))
-    return [DQN("MlpPolicy", env, verbose=1).learn(steps, NoveltyCallback(), log_interval=50) for env in (counting, encoded)]
+    models = (DQN("MlpPolicy", env, seed=0, verbose=1) for env in (counting, encoded))
+    return [model.learn(steps, NoveltyCallback(), log_interval=50) for model in models]
 
 
 if __name__ == "__main__":

@@ -1,3 +1,5 @@
+from collections import Counter
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -5,6 +7,8 @@ import pytest
 from benchmarks.deep_sea import DeepSea
 from examples import episodic_method, own_code, own_method, q_table, surfacings
 from sb3_novelty import NatureAtariWrapper
+
+GOAL = 63  # FrozenLake8x8's last state
 
 
 def test_the_q_table_reaches_the_values_of_the_bellman_equation():
@@ -25,7 +29,7 @@ def test_the_own_code_example_trains_its_bonus():
 def test_the_own_method_and_the_own_encoder_give_a_bonus():
     counting, encoded = own_method.train(300)
     counts = counting.sb3_novelty_bonus.owner.method.counts
-    assert counts[0] > 20 * counts[63]  # the start, and the goal
+    assert counts[0] > 20 * counts[GOAL]
     for model in (counting, encoded):
         assert (model.replay_buffer.rewards[104:300] > 0).sum() > 10
 
@@ -56,4 +60,12 @@ def test_surfacings_are_counted_in_a_real_game(depth, divers, counts):
 def test_the_episodic_example_counts_every_step_and_its_bonus_is_stored():
     model = episodic_method.train(300)
     assert model.sb3_novelty_bonus.owner.method.in_run.total() == 300
-    assert 0 < model.replay_buffer.rewards[104:300].min() < model.replay_buffer.rewards[104:300].max() <= 0.1
+    buffer = model.replay_buffer
+    in_run, in_episode, expected = Counter(), Counter(), []
+    for state, done in zip(buffer.next_observations[:300, 0, 0].tolist(), buffer.dones[:300, 0], strict=True):
+        in_run[state] += 1
+        in_episode[state] += 1
+        expected.append((state == GOAL) + 0.1 / in_run[state] ** 0.5 / in_episode[state])
+        if done:
+            in_episode.clear()
+    np.testing.assert_allclose(buffer.rewards[104:300, 0], expected[104:], rtol=1e-5)
