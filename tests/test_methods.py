@@ -1,9 +1,12 @@
+import sys
+
 import numpy as np
 import pytest
 import torch as th
 from support import atari
 
 from sb3_novelty import Task, Transitions
+from sb3_novelty.bonus.encoders.base import minimise
 from sb3_novelty.bonus.experience import Ring
 from sb3_novelty.bonus.methods import METHODS
 from sb3_novelty.bonus.mlp import Mlp, run_layers
@@ -193,3 +196,12 @@ def test_a_steps_codes_are_reused_only_while_they_are_right(task, steps, change)
         codes = method.encoder.encode_step(Transitions(before, steps.actions[:4], after))
         expected = [method.encoder(th.tensor(observations)).detach() for observations in (before, after)]
         np.testing.assert_allclose(codes, expected, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("verbose", [False, True])
+@pytest.mark.parametrize("is_terminal", [False, True])
+def test_a_fits_progress_bar_stays_out_of_log_files(verbose, is_terminal, capsys, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: is_terminal)
+    weight = th.ones(1, requires_grad=True)
+    minimise(Task((1, 84, 84), 2, (2,), CPU, verbose=verbose), [weight], weight.sum, 2, 0.1)
+    assert ("Training the autoencoder" in capsys.readouterr().err) == (verbose and is_terminal)

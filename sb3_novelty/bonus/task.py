@@ -66,7 +66,7 @@ class Task:
     :param action_choices: The number of options of each discrete choice; empty for continuous actions.
     :param device: Where the networks live.
     :param precision: For work that is worth doing in bfloat16.
-    :param verbose: Whether long work should show a progress bar.
+    :param verbose: Whether long work should show a progress bar on a terminal.
     """
 
     observation_shape: tuple[int, ...]

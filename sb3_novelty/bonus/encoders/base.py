@@ -87,9 +87,9 @@ def minimise(task: Task, weights: Iterable[th.Tensor], loss: Callable[[], th.Ten
     """Train an autoencoder with Adam, and return its loss at the end."""
     optimiser = th.optim.Adam(weights, fused=True)
     losses = []
-    for step in trange(
-        steps, desc="Training the autoencoder", disable=not (task.verbose and task.defaults.fit_shows_progress)
-    ):
+    # With None, tqdm draws on a terminal alone, so that a log file does not fill with the bar's redraws.
+    hidden = None if task.verbose and task.defaults.fit_shows_progress else True
+    for step in trange(steps, desc="Training the autoencoder", disable=hidden):
         # Up over the first tenth of the fit, then down to nothing.
         optimiser.param_groups[0]["lr"] = peak_rate * min(10 * (step + 1) / steps, (1 - step / steps) / 0.9, 1)
         optimiser.zero_grad()
