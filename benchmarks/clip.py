@@ -1,6 +1,6 @@
 """The README's clip: the start of the best agent's first fresh game, as `watch` draws it.
 
-python -m benchmarks.clip logs/dqn/SeaquestNoFrameskip-v4_1
+python -m benchmarks.clip runs/six_games/dae/Freeway/seed0
 """
 
 import argparse
@@ -11,8 +11,8 @@ from pathlib import Path
 import imageio_ffmpeg
 import torch as th
 
+from benchmarks.jobs import DOCS
 from benchmarks.records import FRESH_SEED
-from benchmarks.results_page import DOCS
 from sb3_novelty.study.watch.player import Player
 from sb3_novelty.study.watch.video import Canvas
 

@@ -24,10 +24,14 @@ def scored_runs(sweep: Path) -> list[Result]:
     return [run for run in runs if len(run.scores)]
 
 
+def epoch_ends(steps: pd.Index) -> pd.Index:
+    return -(-steps // EPOCH) * EPOCH
+
+
 def bonus_by_epoch(log: pd.DataFrame) -> pd.DataFrame:
     """Means over the steps, since the first rows of the log cover fewer than the rest."""
     steps = log.index.to_series().diff().bfill()
-    epoch_end = -(-log.index // EPOCH) * EPOCH
+    epoch_end = epoch_ends(log.index)
     figures = log[BONUS_FIGURES]
     return figures.mul(steps, axis=0).groupby(epoch_end).sum() / figures.notna().mul(steps, axis=0).groupby(epoch_end).sum()
 
@@ -38,7 +42,8 @@ def bonus_share(epochs: pd.DataFrame) -> pd.Series:
 
 def write_epochs(run: Result, file: Path) -> None:
     costs = run.costs_by_epoch.drop(columns="steps_per_second").rename(columns={"steps": "timed_steps"})
-    table = run.scores.to_frame("score").join(costs)
+    training = run.returns.groupby(epoch_ends(run.returns.index)).mean().rename("training_score")
+    table = run.scores.to_frame("score").join(training).join(costs)
     table = table.join(bonus_by_epoch(run.bonus)) if len(run.bonus) else table
     table.to_csv(file, index_label="step", float_format="%.6g")
 

@@ -10,7 +10,9 @@ import pandas as pd
 import torch as th
 
 from benchmarks import results_page
+from benchmarks.jobs import DOCS
 from benchmarks.records import scored_runs, write_epochs, write_fresh_games
+from benchmarks.results_page.seaquest import DATA
 from examples.surfacings import play_game
 
 
@@ -37,8 +39,8 @@ def main() -> None:
     parser.add_argument("--games", type=int, default=100, help="fresh games for each best agent; 0 plays none")
     args = parser.parse_args()
     th.set_num_threads(1)
-    collect(args.sweep, args.games, results_page.DOCS / results_page.DATA)
-    results_page.redraw(results_page.DOCS)
+    collect(args.sweep, args.games, DOCS / DATA)
+    results_page.redraw(DOCS)
 
 
 if __name__ == "__main__":

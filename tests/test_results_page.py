@@ -2,6 +2,7 @@
 
 import itertools
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,8 @@ import pytest
 from support import ROOT
 
 from benchmarks import records, results_page, seaquest, six_games
+from benchmarks.results_page import seaquest as seaquest_part
+from benchmarks.results_page import six_games as six_games_part
 from sb3_novelty.study import load_results
 from sb3_novelty.study.cli import main
 from sb3_novelty.study.report.published import random_and_human
@@ -17,9 +20,9 @@ from sb3_novelty.study.report.published import random_and_human
 def test_the_pages_tables_and_figures_come_from_the_csv_files_alone(tmp_path):
     page = (ROOT / "docs" / "results.md").read_text(encoding="utf-8")
     shutil.copytree(ROOT / "docs" / "data", tmp_path / "data")
-    blanks = dict.fromkeys(["scores", "surfacings", "bonus", "costs"], (["blank"],))
+    blanks = dict.fromkeys(["games", "pools", "scores", "surfacings", "bonus", "costs"], (["header"], ["blank"]))
     (tmp_path / "results.md").write_text(results_page.fill_tables(page, blanks), encoding="utf-8")
-    assert (tmp_path / "results.md").read_text(encoding="utf-8").count("| blank |") == 4
+    assert (tmp_path / "results.md").read_text(encoding="utf-8").count("| blank |") == len(blanks)
     results_page.redraw(tmp_path)
     assert (tmp_path / "results.md").read_text(encoding="utf-8") == page
     assert {f"(results/{figure.name})" in page for figure in (tmp_path / "results").iterdir()} == {True}
@@ -29,7 +32,7 @@ def test_the_pages_tables_and_figures_come_from_the_csv_files_alone(tmp_path):
 def test_the_score_row_is_that_worked_by_hand(step, remark):
     run = pd.DataFrame({"score": 100.0 * np.arange(20)}, 50_000 * np.arange(1, 21))
     games = pd.DataFrame({"score": [1000, 2000, 3000]}, 3 * [step])
-    _, row, *_ = results_page.score_table({"ae_report": run}, {"ae_report": games})
+    _, row, *_ = seaquest_part.score_table({"ae_report": run}, {"ae_report": games})
     assert row[1:] == ["1M", "950 ± 577", "1,450", "1,900", "2,000 ± 1,000" + remark]
 
 
@@ -38,6 +41,17 @@ def test_an_epochs_bonus_weighs_each_row_by_its_steps():
         dict.fromkeys(records.BONUS_FIGURES, (9.0, 9.0, 1.0, 5.0, np.nan)), [50_100, 50_200, 51_000, 100_004, 100_008]
     )
     assert records.bonus_by_epoch(log)["bonus_mean"].to_dict() == pytest.approx({100_000: 2.6, 150_000: 5})
+
+
+def test_an_epochs_training_score_is_the_mean_of_the_games_that_end_in_it(tmp_path):
+    run = SimpleNamespace(
+        scores=pd.Series(0.0, [50_000, 100_000, 150_000]),
+        returns=pd.Series([1.0, 3.0, 7.0, 9.0], [10, 50_000, 50_001, 150_004]),
+        costs_by_epoch=pd.DataFrame(columns=["steps_per_second"]),
+        bonus=pd.DataFrame(),
+    )
+    records.write_epochs(run, tmp_path / "epochs.csv")
+    np.testing.assert_array_equal(pd.read_csv(tmp_path / "epochs.csv")["training_score"], [2, 7, np.nan])
 
 
 def test_a_sweep_of_some_agents_keeps_the_others_peaks(tmp_path):
@@ -51,7 +65,7 @@ def put_on_record(data, game, agent, seed, level):
     """The scores are 0 for ten epochs, and then at the level."""
     (folder := data / game / agent).mkdir(parents=True, exist_ok=True)
     bonus = {"bonus_mean": 1, "game_reward_mean": 3} if agent == "dae" else {}
-    epochs = pd.DataFrame({"score": np.repeat([0, level], 10), **bonus}, 50_000 * np.arange(1, 21))
+    epochs = pd.DataFrame({"score": np.repeat([0, level], 10), "training_score": 1, **bonus}, 50_000 * np.arange(1, 21))
     epochs.to_csv(folder / f"seed{seed}.csv", index_label="step")
     pd.DataFrame({"step": 10**6, "score": [level, level + 2]}).to_csv(folder / f"best{seed}.csv", index=False)
 
@@ -60,21 +74,21 @@ def test_the_six_games_tables_are_those_worked_by_hand(tmp_path):
     for seed, level in enumerate([10, 20, 30]):
         put_on_record(tmp_path, "Freeway", "dae", seed, level)
     put_on_record(tmp_path, "Freeway", "nature", 0, 5)
-    runs = six_games.read_records(tmp_path)
-    assert six_games.game_table(runs)[1:] == [
+    runs = six_games_part.read_records(tmp_path)
+    assert six_games_part.game_table(runs)[1:] == [
         ["Freeway", "`nature`", "5.00", "", "5.00", "6.00"],
         ["Freeway", "`dae`", "20.0", "10.0 to 30.0", "10.0; 20.0; 30.0", "11.0; 21.0; 31.0"],
         ["Freeway", "nnabla-rl's DQN", "0.00817", "", "0.00800; 0; 0.0165", ""],
     ]
-    assert six_games.pool_table(runs)[1:] == []
-    six_games.draw(runs, tmp_path)
-    assert {file.stem for file in tmp_path.glob("*.png")} == {"six_games_scores", "six_games_bonus_share"}
+    assert six_games_part.pool_table(runs)[1:] == []
+    ends = [[line.get_ydata()[-1] for line in axes.lines] for axes in six_games_part.draw_freeway(runs).axes]
+    assert ends == [[1, 1, 1, 1], [5, 10, 20, 30], [0.25, 0.25, 0.25]]
 
     for game, seed in itertools.product(["Bowling", "Breakout", "Seaquest"], range(3)):
         random, human = random_and_human(game)
         put_on_record(tmp_path, game, "nature", seed, (random + human) / 2)
         put_on_record(tmp_path, game, "dae", seed, (random + 3 * human) / 4)
-    pools = six_games.pool_table(six_games.read_records(tmp_path))
+    pools = six_games_part.pool_table(six_games_part.read_records(tmp_path))
     assert [row[1:] for row in pools[1:]] == [["`nature`", "0.500", "0.500 to 0.500"], ["`dae`", "0.750", "0.750 to 0.750"]]
 
 
@@ -90,7 +104,7 @@ def test_a_real_run_goes_on_record_with_its_scores_unless_it_is_off_the_plan(tmp
     monkeypatch.setattr(six_games, "FRESH_GAMES", 2)
     monkeypatch.setattr(six_games, "PROTOCOL", six_games.PROTOCOL.replace("10 games every 50,000", "1 games every 200"))
     six_games.record(sweep, data)
-    (run,) = six_games.read_records(data)
+    (run,) = six_games_part.read_records(data)
     evaluations = load_results(sweep).query("measure == 'evaluation'").set_index("step")["value"]
     assert (run.game, run.agent, run.seed, run.has_bonus) == ("Breakout", "dae", 2, True)
     assert run.scores.to_dict() == evaluations.to_dict() and len(evaluations) == 2

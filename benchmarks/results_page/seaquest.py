@@ -1,26 +1,19 @@
-"""Redraw the figures and refill the tables of docs/results.md, from the CSV files in docs/data alone.
+"""The tables and figures of the 5M-step Seaquest runs, and of the check on Breakout."""
 
-python -m benchmarks.results_page
-"""
-
-import re
 from collections.abc import Callable
 from operator import itemgetter
 from pathlib import Path
 
-import matplotlib
 import pandas as pd
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, FuncFormatter, NullFormatter
 
 from benchmarks.records import bonus_share
+from benchmarks.results_page.layout import Table, draw_reference, panels_by_step
 from sb3_novelty.study.families import LAST_EPOCHS
 from sb3_novelty.study.games import EPOCH
-from sb3_novelty.study.report.figures import STYLE
 from sb3_novelty.study.report.published import published_scores, reference_curves
 
-DOCS = Path(__file__).parents[1] / "docs"
 DATA = Path("data", "seaquest")
 FULL_LENGTH = 100 * EPOCH
 COLOURS = {"nature": "C0", "dae_report": "C1", "ae_report": "C2"}
@@ -46,7 +39,7 @@ def _fresh_cell(games: pd.Series, scores: pd.Series) -> str:
     return spread if step == scores.idxmax() else f"{spread} (from {_millions(step)}, not the best epoch)"
 
 
-def score_table(runs: Runs, best_games: Runs) -> list[list[str]]:
+def score_table(runs: Runs, best_games: Runs) -> Table:
     rows = [["Agent", "Steps", "All epochs", "Last 10", "Best epoch", "Best agent, fresh games"]]
     for agent, run in runs.items():
         fresh = _fresh_cell(best_games[agent]["score"], run["score"]) if agent in best_games else ""
@@ -60,7 +53,7 @@ def score_table(runs: Runs, best_games: Runs) -> list[list[str]]:
     return rows
 
 
-def surfacing_table(best_games: Runs) -> list[list[str]]:
+def surfacing_table(best_games: Runs) -> Table:
     rows = [["Best agent of", "From step", "Games", "Surfacings a game", "With oxygen taken", "Games with oxygen taken"]]
     for agent, games in best_games.items():
         counts = f"{games['surfacings'].mean():.2f}", f"{games['refills'].mean():.2f}", f"{(games['refills'] > 0).mean():.0%}"
@@ -68,7 +61,7 @@ def surfacing_table(best_games: Runs) -> list[list[str]]:
     return rows
 
 
-def bonus_table(runs: Runs) -> list[list[str]]:
+def bonus_table(runs: Runs) -> Table:
     steps = [2 * EPOCH, *range(20 * EPOCH, FULL_LENGTH + 1, 20 * EPOCH)]
     shares = {agent: bonus_share(run) for agent, run in runs.items() if "bonus_mean" in run}
     steps = [step for step in steps if any(step in share.index for share in shares.values())]
@@ -83,7 +76,7 @@ def speed(epochs: pd.DataFrame) -> pd.Series:
     return (epochs["timed_steps"] / epochs["cpu_seconds"]).iloc[1:]
 
 
-def cost_table(runs: Runs, peaks: pd.Series) -> list[list[str]]:
+def cost_table(runs: Runs, peaks: pd.Series) -> Table:
     rows = [["Agent", "Steps", "Wall time", "CPU time", "Steps a CPU second, median epoch", "Peak memory"]]
     for agent, run in runs.items():
         hours = [f"{run[name].sum() / 3600:.1f} h" for name in ("seconds", "cpu_seconds")]
@@ -95,42 +88,13 @@ def _millions(steps: int) -> str:
     return f"{steps / 1e6:g}M"
 
 
-def markdown_table(rows: list[list[str]]) -> str:
-    header, *lines = (f"| {' | '.join(row)} |\n" for row in rows)
-    return "".join([header, "|---" * len(rows[0]) + "|\n", *lines])
-
-
-def fill_tables(page: str, tables: dict[str, list[list[str]]]) -> str:
-    """Each table follows a comment with its name."""
-    for name, rows in tables.items():
-        page, found = re.subn(rf"(?<=<!-- {name} -->\n)(\|.*\n)*", markdown_table(rows), page)
-        if found != 1:
-            raise ValueError(f"The page needs one line `<!-- {name} -->`, and has {found}.")
-    return page
-
-
-def _panels(titles: list[str], columns: int, height: float) -> tuple[Figure, list[Axes]]:
-    figure = Figure(figsize=(10, height), layout="constrained")
-    rows = -(-len(titles) // columns)
-    panels = [figure.add_subplot(rows, columns, place, title=title, xlabel="steps") for place, title in enumerate(titles, 1)]
-    for axes in panels:
-        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    return figure, panels
-
-
-def _draw_reference(axes: Axes, game: str, until: int) -> None:
-    curves = reference_curves(game).loc[:until]
-    lines = axes.plot(curves.index, curves.to_numpy(), color="0.6", linestyle=":", linewidth=1)
-    lines[0].set_label("nnabla-rl's DQN, each seed")
-
-
 def draw_scores(runs: Runs) -> Figure:
-    figure, panels = _panels(list(runs), min(len(runs), 2), 0.4 + 3 * -(-len(runs) // 2))
+    figure, panels = panels_by_step(list(runs), min(len(runs), 2), 0.4 + 3 * -(-len(runs) // 2))
     published = published_scores("Seaquest").query("source == @MICHIGAN_PAPER").set_index("agent")
     top = 1.05 * max(published["best"].max(), *(run["score"].max() for run in runs.values()))
     for axes, (agent, run) in zip(panels, runs.items(), strict=True):
         axes.plot(run["score"], color=COLOURS[agent], linewidth=1.3)
-        _draw_reference(axes, "Seaquest", FULL_LENGTH)
+        draw_reference(axes, "Seaquest", FULL_LENGTH)
         if agent in MICHIGAN_NAMES:
             for name, line in [("average", "--"), ("best", "-.")]:
                 level = published.loc[MICHIGAN_NAMES[agent], name]
@@ -144,7 +108,7 @@ def draw_scores(runs: Runs) -> Figure:
 
 def draw_by_agent(runs: Runs, plots: dict[str, Callable[[pd.DataFrame], pd.Series]]) -> Figure:
     """:param plots: Each panel's title, and what it shows of a run."""
-    figure, panels = _panels(list(plots), len(plots), 3.1)
+    figure, panels = panels_by_step(list(plots), len(plots), 3.1)
     for axes, series in zip(panels, plots.values(), strict=True):
         for agent, run in runs.items():
             axes.plot(series(run), color=COLOURS[agent], linewidth=1.3, label=agent)
@@ -172,39 +136,33 @@ def draw_bonus(runs: Runs) -> Figure:
 
 
 def draw_breakout(data: Path) -> Figure:
-    figure, (axes,) = _panels(["Breakout"], 1, 2.8)
+    figure, (axes,) = panels_by_step(["Breakout"], 1, 2.8)
     figure.set_figwidth(6)
     for file in sorted(data.glob("breakout_seed*.csv")):
         axes.plot(pd.read_csv(file, index_col="step"), linewidth=1.3, label=f"nature, seed {file.stem.rpartition('seed')[2]}")
-    _draw_reference(axes, "Breakout", 20 * EPOCH)
+    draw_reference(axes, "Breakout", 20 * EPOCH)
     axes.set_ylabel("mean score of 5 games")
     axes.legend(frameon=False)
     return figure
 
 
-def redraw(docs: Path) -> None:
+def tables(docs: Path) -> dict[str, Table]:
     runs, best_games = read_tables(docs / DATA), read_tables(docs / DATA, "_best")
     peaks = pd.read_csv(docs / DATA / "peak_memory.csv", index_col="agent")["peak_gb"]
-    tables = {
+    return {
         "scores": score_table(runs, best_games),
         "surfacings": surfacing_table(best_games),
         "bonus": bonus_table(runs),
         "costs": cost_table(runs, peaks),
     }
-    page = docs / "results.md"
-    page.write_text(fill_tables(page.read_text(encoding="utf-8"), tables), encoding="utf-8")
+
+
+def figures(docs: Path) -> dict[str, Figure]:
+    runs = read_tables(docs / DATA)
     costs = {"Steps a CPU second, evaluations included": speed, "Resident memory, GB": itemgetter("resident_gb")}
-    with matplotlib.rc_context(STYLE):
-        figures = {
-            "scores": draw_scores(runs),
-            "bonus": draw_bonus(runs),
-            "costs": draw_by_agent(runs, costs),
-            "breakout": draw_breakout(docs / "data"),
-        }
-        (docs / "results").mkdir(exist_ok=True)
-        for name, figure in figures.items():
-            figure.savefig(docs / "results" / f"{name}.png", dpi=100)
-
-
-if __name__ == "__main__":
-    redraw(DOCS)
+    return {
+        "scores": draw_scores(runs),
+        "bonus": draw_bonus(runs),
+        "costs": draw_by_agent(runs, costs),
+        "breakout": draw_breakout(docs / "data"),
+    }

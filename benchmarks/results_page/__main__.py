@@ -1,0 +1,4 @@
+from benchmarks.jobs import DOCS
+from benchmarks.results_page import redraw
+
+redraw(DOCS)

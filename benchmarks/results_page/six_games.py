@@ -1,0 +1,119 @@
+"""The tables and figures of the presets on six games, by the code of `sb3-novelty report`."""
+
+from pathlib import Path
+
+import pandas as pd
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+from benchmarks.records import bonus_share
+from benchmarks.results_page.layout import Table, panels_by_step
+from sb3_novelty.study.families import LAST_EPOCHS, Atari
+from sb3_novelty.study.games import EPOCH
+from sb3_novelty.study.report.comparison import aggregate_rows, comparison_rows
+from sb3_novelty.study.report.figures import Painter
+from sb3_novelty.study.report.labels import Labels
+from sb3_novelty.study.report.published import reference_curves
+from sb3_novelty.study.report.results import Result, group
+from sb3_novelty.study.report.tables import as_figure
+
+DATA = Path("data", "six_games")
+AGENTS = ("nature", "dae")
+PROTOCOL = "NatureAtariWrapper; 10 games every 50,000 steps; epsilon 0.05"
+# Freeway's gain would hide a loss on the others, and a game with one seed would leave the mean without an interval.
+POOLS = {
+    "Bowling, Breakout and Seaquest": {"Bowling", "Breakout", "Seaquest"},
+    "All six": {"Bowling", "Breakout", "Enduro", "Freeway", "Qbert", "Seaquest"},
+}
+
+
+def read_record(file: Path) -> Result:
+    epochs = pd.read_csv(file, index_col="step")
+    has_bonus = "bonus_mean" in epochs
+    return Result(
+        folder=file.parent,
+        agent=file.parent.name,
+        settings={},
+        protocol=PROTOCOL,
+        game=file.parent.parent.name,
+        family=Atari(),
+        seed=int(file.stem.removeprefix("seed")),
+        steps=int(epochs.index[-1]),
+        finished=True,
+        has_bonus=has_bonus,
+        scores=epochs["score"],
+        returns=epochs["training_score"],
+        cells=pd.DataFrame(),
+        bonus=epochs.assign(bonus_share=bonus_share) if has_bonus else pd.DataFrame(),
+        costs=pd.DataFrame(),
+        random_scores=[],
+        seconds=None,
+        peak_bytes=None,
+    )
+
+
+def read_records(data: Path) -> list[Result]:
+    return sorted(map(read_record, data.glob("*/*/seed*.csv")), key=lambda run: (run.game, run.has_bonus, run.seed))
+
+
+def _interval(row: dict) -> str:
+    return "" if row["low"] is None else f"{as_figure(row['low'])} to {as_figure(row['high'])}"
+
+
+def _each(values: list[float]) -> str:
+    return "; ".join(map(as_figure, values))
+
+
+def game_table(runs: list[Result]) -> Table:
+    table = [["Game", "Agent", "Score", "95% interval", "Each seed", "Its best agent, in fresh games"]]
+    for game, rivals in group(runs, lambda run: run.game).items():
+        for row in (rows := comparison_rows(rivals)):
+            seeds = [run for run in rivals if run.agent == row["agent"]]
+            finals = [run.final_score(row["steps"]) for run in seeds]
+            fresh = [pd.read_csv(run.folder / f"best{run.seed}.csv")["score"].mean() for run in seeds]
+            table.append([game, f"`{row['agent']}`", as_figure(row["score"]), _interval(row), _each(finals), _each(fresh)])
+        end = rows[0]["steps"]
+        reference = reference_curves(game).loc[end - LAST_EPOCHS * EPOCH + 1 : end].mean()
+        table.append([game, "nnabla-rl's DQN", as_figure(reference.mean()), "", _each(reference.tolist()), ""])
+    return table
+
+
+def pool_table(runs: list[Result]) -> Table:
+    """A pool is left out until both agents have played all its games."""
+    table = [["Games", "Agent", "Interquartile mean", "95% interval"]]
+    played = {(run.game, run.agent) for run in runs}
+    for name, games in POOLS.items():
+        if all((game, agent) in played for game in games for agent in AGENTS):
+            means, _ = aggregate_rows([run for run in runs if run.game in games])
+            table += [[name, f"`{row['agent']}`", as_figure(row["value"]), _interval(row)] for row in means]
+    return table
+
+
+def draw_freeway(runs: list[Result]) -> Figure:
+    """The README's figure, with a line for each seed."""
+    titles = ["Crossings in a training game", "Crossings in an evaluation game", "The bonus's share of the reward"]
+    figure, (training, evaluation, share) = panels_by_step(titles, 3, 3.1)
+    for run in runs:
+        style = {"color": "C1", "label": "DQN with the bonus"} if run.has_bonus else {"color": "C0", "label": "plain DQN"}
+        training.plot(run.returns, **style)
+        evaluation.plot(run.scores, **style)
+        if run.has_bonus:
+            share.plot(run.bonus["bonus_share"], **style)
+    share.set_ylim(0, 1.05)
+    share.yaxis.set_major_formatter(PercentFormatter(1))
+    for axes in figure.axes:
+        axes.set_xlim(left=0)
+    lines = {line.get_label(): line for line in training.lines}
+    figure.legend(lines.values(), lines, loc="outside lower center", ncols=2, frameon=False)
+    return figure
+
+
+def tables(docs: Path) -> dict[str, Table]:
+    runs = read_records(docs / DATA)
+    return {"games": game_table(runs), "pools": pool_table(runs)}
+
+
+def figures(docs: Path) -> dict[str, Figure]:
+    runs = read_records(docs / DATA)
+    scores = next(chart.figure for chart in Painter(runs, Labels(runs, []), None).curves() if chart.name == "scores")
+    return {"six_games_scores": scores, "freeway": draw_freeway([run for run in runs if run.game == "Freeway"])}
