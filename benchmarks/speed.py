@@ -51,7 +51,7 @@ def gpu(args: argparse.Namespace) -> None:
         return
     print(th.cuda.get_device_name())
     for game in args.games:
-        others = ["dae_report", "dae, 1 env", "dae, bfloat16", "rnd"] if game == args.games[0] else []
+        others = ["dae, 16 subprocesses", "dae, bfloat16"] if game == args.games[0] else []
         show_turns(game, ["stock", "stock, 4 envs", "nature", "dae", *others], args)
 
 

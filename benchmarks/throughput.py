@@ -31,6 +31,7 @@ class Setup:
     changes: dict = field(default_factory=dict)
     callback: str | None = None
     resumed: bool = False
+    vec_env: str = "dummy"
 
 
 def bonus(method: str) -> dict:
@@ -47,6 +48,7 @@ SETUPS = {
     "dae_report": Setup("dqn_dae_report"),
     "nature, 1 env": Setup("dqn_nature", ONE_ENV),
     "dae, 1 env": Setup("dqn_dae", bonus("dae") | ONE_ENV),
+    "dae, 16 subprocesses": Setup("dqn_dae", bonus("dae") | {"n_envs": 16, "gradient_steps": 4}, vec_env="subproc"),
     "dae, bfloat16": Setup("dqn_dae", bonus("dae") | {"policy_kwargs": {"precision": "bfloat16"}}),
     "rnd": Setup("dqn_dae", bonus("rnd")),
     "icm": Setup("dqn_dae", bonus("icm")),
@@ -68,6 +70,7 @@ class Run:
             settings |= {"learning_starts": WARM_UP, "exploration_initial_eps": 0.1, "exploration_final_eps": 0.1}
         words = [sys.executable, "-m", "rl_zoo3.train", "--algo", algo, "--env", f"{game}NoFrameskip-v4", "--seed", "0"]
         words += ["-f", tempfile.mkdtemp(dir=folder), "--eval-freq", "-1", "--num-threads", str(threads)]
+        words += ["--vec-env", setup.vec_env]
         words += ["-conf", str(config)] if config else []
         if setup.resumed:
             copy = shutil.copytree(checkpoint.parent, Path(tempfile.mkdtemp(dir=folder), "copy"))

@@ -10,7 +10,6 @@ from stable_baselines3.common.utils import set_random_seed
 # Two threads stall each other whenever anything else wants a core. The kernels' own tests ask for two.
 os.environ["OMP_NUM_THREADS"] = "1"
 th.set_num_threads(1)
-os.environ["SB3_NOVELTY_CUDA_GRAPHS"] = "1"
 # A shell starts a background job with Ctrl-C ignored, as nohup does with SIGHUP, and some tests send those.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 signal.signal(signal.SIGHUP, signal.SIG_DFL)

@@ -99,7 +99,9 @@ def small_dqn(env, **kwargs):
 
 
 def same_weights(first, second):
-    return all(th.equal(a, b) for a, b in zip(first.state_dict().values(), second.state_dict().values(), strict=True))
+    return all(
+        th.equal(a.cpu(), b.cpu()) for a, b in zip(first.state_dict().values(), second.state_dict().values(), strict=True)
+    )
 
 
 def read_csv(path):

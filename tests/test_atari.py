@@ -9,7 +9,7 @@ from stable_baselines3.common.monitor import Monitor
 from support import Watch, atari, small_dqn
 
 from sb3_novelty import NatureAtariWrapper, NatureScheduleCallback
-from sb3_novelty.nature.fast_envs import VecThreadedGames, speed_up, undo_speed_up
+from sb3_novelty.nature.stack_layout import keep_frames_whole
 
 
 def without_clock(info):
@@ -42,20 +42,16 @@ def test_steps_match_sb3s_wrappers_byte_for_byte(game, sticky, inner):
     assert {0, 1, 2} <= lives
 
 
-def test_threads_and_the_stacks_layout_change_no_step():
+def test_the_stacks_layout_changes_no_step():
     plain, quick = (atari("Breakout", 3, wrapper_kwargs={"action_repeat_probability": 0.25}) for _ in range(2))
-    speed_up(quick, 2, lambda: None)
-    assert isinstance(quick.venv, VecThreadedGames) and np.array_equal(plain.reset(), quick.reset())
+    keep_frames_whole(quick)
+    assert np.array_equal(plain.reset(), quick.reset())
     games = 0
     for actions in np.random.default_rng(0).integers(4, size=(250, 3)):
         (*expected, infos), (*arrays, own_infos) = plain.step(actions), quick.step(actions)
         np.testing.assert_equal([arrays, [*map(without_clock, own_infos)]], [expected, [*map(without_clock, infos)]])
         games += sum("episode" in info for info in infos)
     assert games >= 2 and arrays[0].transpose(0, 3, 1, 2).flags.c_contiguous
-    with pytest.raises(IndexError):
-        quick.step(np.array([0, 99, 0]))
-    undo_speed_up(quick)
-    assert quick.venv is quick.unwrapped
 
 
 @pytest.mark.parametrize(

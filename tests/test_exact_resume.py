@@ -5,7 +5,6 @@ import signal
 
 import numpy as np
 import pytest
-import torch as th
 from stable_baselines3 import DQN
 from support import SMALL, Watch, atari, nature_dqn, same_weights, zoo_train
 
@@ -40,7 +39,6 @@ def test_a_run_that_is_killed_or_stopped_anywhere_ends_with_the_unbroken_runs_we
     whole = learn(nature_dqn(env(), device=device, **SETTINGS), "whole")
     assert whole.ep_info_buffer
 
-    th.set_num_threads(2 if device == "cuda" else 1)
     model = nature_dqn(env(), device=device, **SETTINGS)
     # In the warm-up, before the second fit, and after the buffer has wrapped.
     for step in (20, 130, 334):

@@ -39,12 +39,16 @@ def test_each_method_scores_and_learns_on_frames_as_it_does_on_a_cpu(name, exact
 
     on_gpu = bonus.method
     on_cpu = METHODS[BONUSES[name]["method"]](Task((1, 84, 84), 18, (18,), th.device("cpu")), **bonus.method_settings)
-    on_cpu.set_state(on_gpu.get_state())
     for _ in range(5):
+        # Adam turns a gradient that is only rounding into a whole step, so two devices would drift apart.
+        on_cpu.set_state(on_gpu.get_state())
         batch = bonus.experience.sample(32)
         with th.no_grad():
-            np.testing.assert_allclose(on_gpu.errors(batch), on_cpu.errors(batch), rtol=0.02)
-        assert on_gpu.update(batch) == pytest.approx(on_cpu.update(batch), rel=0.02)
+            np.testing.assert_allclose(on_gpu.errors(batch), on_cpu.errors(batch), rtol=1e-3)
+        assert on_gpu.update(batch) == pytest.approx(on_cpu.update(batch), rel=1e-3)
+        for gpu_state, cpu_state in zip(on_gpu.optimiser.state.values(), on_cpu.optimiser.state.values(), strict=True):
+            assert gpu_state["step"].item() == cpu_state["step"].item()
+            assert th.dist(gpu_state["exp_avg"].cpu(), cpu_state["exp_avg"]) <= 1e-3 * cpu_state["exp_avg"].norm()
 
 
 @pytest.mark.parametrize("method", [*METHODS])
@@ -73,13 +77,6 @@ def test_a_checkpoint_moves_between_devices_and_trains_on(first, second, tmp_pat
     assert (loaded._n_updates, loaded.replay_buffer.size(), running[-1].bonus.clock.updates) == (20, 120, 19)
     assert loaded.replay_buffer.sample(1).observations.device.type == second
     assert {int(state["step"]) for state in running[-1].bonus.method.optimiser.state.values()} == {11 + 19}
-
-
-def test_unless_graphs_are_asked_for_a_gpu_takes_sb3s_path(monkeypatch):
-    monkeypatch.delenv("SB3_NOVELTY_CUDA_GRAPHS")
-    monkeypatch.delattr(th.cuda, "graph")
-    model = nature_dqn(atari(bonus={}), device="cuda").learn(100, callbacks())
-    assert model._n_updates == 15 and model.replay_buffer.rewards.any()
 
 
 def test_graphed_actions_follow_the_weights_and_the_batch_size(exact_float32):

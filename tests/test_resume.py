@@ -213,7 +213,7 @@ def test_where_games_cannot_be_saved_no_frame_stack_or_return_spans_the_restart(
     second = DQN.load(tmp_path / "resume" / "model.zip", env())
     assert same_weights(first.policy, second.policy) and second.policy.precision == "auto"
     for saved, loaded in zip(first.policy.optimizer.state.values(), second.policy.optimizer.state.values(), strict=True):
-        assert th.equal(saved["square_avg"], loaded["square_avg"]) and saved["square_avg"].any()
+        assert th.equal(saved["square_avg"], loaded["square_avg"].cpu()) and saved["square_avg"].any()
     second.learn(16, [ResumeCallback(tmp_path), NoveltyCallback()], reset_num_timesteps=False)
     assert second.num_timesteps == 80 and len(list((tmp_path / "resume").iterdir())) == 2
     last_old, first_new = (second.replay_buffer._get_samples(np.array([row])) for row in (31, 32))

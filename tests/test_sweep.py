@@ -203,6 +203,7 @@ def test_a_waiting_run_is_not_started_once_its_settings_have_been_replaced(tmp_p
 
 @pytest.mark.parametrize("cores, gigabytes, runs, shape", [(8, 64, 18, (8, 1)), (8, 10, 18, (3, 2)), (8, 64, 1, (1, 5))])
 def test_the_pool_fills_the_cores_within_the_memory(tmp_path, monkeypatch, cores, gigabytes, runs, shape):
+    monkeypatch.setattr(local, "room_on_gpus", lambda device: {})
     monkeypatch.setattr(local, "core_limit", lambda: cores)
     monkeypatch.setattr(local, "memory_limit", lambda: gigabytes * 10**9)
     monkeypatch.setattr(local.psutil, "virtual_memory", lambda: type("Memory", (), {"available": 10**12}))

@@ -1,7 +1,6 @@
 """Replay small GPU jobs as CUDA graphs. At batch 32, launching a kernel from Python takes longer than running it."""
 
 import gc
-import os
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -16,12 +15,6 @@ DeviceFunction = Callable[..., th.Tensor]
 _CALLS_BEFORE_CAPTURE = 2
 _ALIGNMENT = 256
 _MAX_GRAPHS = 8
-SWITCH = "SB3_NOVELTY_CUDA_GRAPHS"
-
-
-def uses_graphs(device: th.device) -> bool:
-    """This code has not yet run on a GPU, so it is used only on request."""
-    return device.type == "cuda" and os.environ.get(SWITCH) == "1"
 
 
 class CudaGraph:
@@ -97,7 +90,7 @@ class CudaGraph:
 
 
 class GraphCache:
-    """Runs one function on any device: where graphs are in use, with one for each of the first few shapes of its inputs."""
+    """Runs one function on any device: on a CUDA GPU, with a graph for each of the first few shapes of its inputs."""
 
     def __init__(self) -> None:
         self._graphs: dict[tuple, CudaGraph] = {}
@@ -111,7 +104,7 @@ class GraphCache:
     def __call__(self, function: DeviceFunction, arrays: Sequence[np.ndarray], reads: Sequence[th.Tensor]) -> np.ndarray:
         """:param reads: The weights that the function uses. If any has moved, the graphs are captured again."""
         device = reads[0].device
-        if uses_graphs(device):
+        if device.type == "cuda":
             with self._lock:
                 if (graph := self._graph_for(arrays, reads)) is not None:
                     for pinned, array in zip(graph.inputs(), arrays, strict=True):

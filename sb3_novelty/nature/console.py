@@ -1,8 +1,7 @@
 """The frame skip and the grey 84x84 frame, straight from the emulator.
 
 SB3's wrappers fetch four RGB screens a step and use two. The classes here give the same bytes from palette
-indices. They also split a step in two: the emulation, which needs almost no Python and so can run on another
-thread, and the wrappers' bookkeeping.
+indices.
 """
 
 import pickle
@@ -126,8 +125,7 @@ class ConsoleFrames(WarpFrame):
 
     def step(self, action: int) -> AtariStepReturn:
         console, total = self._console, 0.0
-        if not console.unreported:
-            console.play(action)
+        console.play(action)
         while console.unreported:
             _, reward, terminated, truncated, info = self.env.step(action)
             total += float(reward)

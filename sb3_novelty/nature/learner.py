@@ -8,7 +8,6 @@ import torch as th
 from stable_baselines3 import DQN
 
 from sb3_novelty.common import private_api
-from sb3_novelty.common.cuda_graph import SWITCH, uses_graphs
 from sb3_novelty.common.machine import core_limit
 from sb3_novelty.nature.cpu_update import CpuUpdater
 from sb3_novelty.nature.cuda_update import CudaUpdater
@@ -70,11 +69,6 @@ class Learner:
         """Call this before the first update."""
         self._resumed_batch = Batch(*columns) if columns and len(columns[-1]) == self._model.batch_size else None
 
-    def use_idle_moment(self) -> None:
-        """Do what can be done while other threads emulate the games."""
-        if self._updater is not None and getattr(self._model.replay_buffer, "can_sample_into", False):
-            self._model.replay_buffer.tidy()
-
     def _weights(self) -> tuple[list, list]:
         model = self._model
         if not isinstance(model.policy, NaturePolicy):
@@ -88,8 +82,8 @@ class Learner:
         if not (online and target):
             return self._leave_to_sb3("the policy is not a NaturePolicy with its own layers and no hooks")
         in_kernels = model.q_net.suits_kernels(online) and model.q_net_target.suits_kernels(target)
-        if not (in_kernels or uses_graphs(online[0].device)):
-            return self._leave_to_sb3(f"the network is neither in float32 on a CPU, nor on a CUDA GPU with {SWITCH}=1")
+        if not (in_kernels or online[0].is_cuda):
+            return self._leave_to_sb3("the network is neither in float32 on a CPU, nor on a CUDA GPU")
         if (
             type(optimizer) is not NatureRMSprop
             or "step" in vars(optimizer)

@@ -9,7 +9,7 @@ from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.dqn.policies import DQNPolicy
 from torch import nn
 
-from sb3_novelty.common.cuda_graph import GraphCache, uses_graphs
+from sb3_novelty.common.cuda_graph import GraphCache
 from sb3_novelty.common.precision import Precision
 from sb3_novelty.common.settings import checked
 from sb3_novelty.kernels import q_network as kernels
@@ -73,7 +73,7 @@ class NaturePolicy(DQNPolicy):
             if stacks.shape[1:] == STACK_SHAPE and len(stacks) and (weights := self.plain_weights(network)):
                 if network.suits_kernels(weights):
                     return kernels.forward(stacks, as_arrays(weights))[0].argmax(1), state
-                if uses_graphs(weights[0].device) and len(stacks) <= _MAX_GRAPHED_BATCH:
+                if weights[0].is_cuda and len(stacks) <= _MAX_GRAPHED_BATCH:
                     return self._acting_graphs(self._greedy_actions, [stacks], weights), state
         return super().predict(observation, state, episode_start, deterministic)
 

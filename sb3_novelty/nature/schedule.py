@@ -6,12 +6,11 @@ from typing import Any
 from stable_baselines3 import DQN
 from stable_baselines3.common.callbacks import BaseCallback, CheckpointCallback, EvalCallback
 
-from sb3_novelty.common.cuda_graph import uses_graphs
 from sb3_novelty.common.hooks import introduce_buffer, running_callbacks
 from sb3_novelty.common.run_folder import find_run_folder, write_record
 from sb3_novelty.common.settings import Count, Probability, checked
-from sb3_novelty.nature.fast_envs import speed_up, undo_speed_up
-from sb3_novelty.nature.learner import Learner, usable_threads
+from sb3_novelty.nature.learner import Learner
+from sb3_novelty.nature.stack_layout import keep_frames_whole
 
 _EPSILON_ENDS = ("exploration_initial_eps", "exploration_final_eps")
 
@@ -73,8 +72,7 @@ class NatureScheduleCallback(BaseCallback):
         self.model.exploration_schedule = self._line
         self._learner = Learner(model, self.double_q)
         covered = self._learner.attach()
-        # On a CPU, the learner has a better use for the cores.
-        speed_up(self.training_env, usable_threads() if uses_graphs(model.device) else 1, self._learner.use_idle_moment)
+        keep_frames_whole(self.training_env)
         if folder := find_run_folder(self):
             epsilon = {**asdict(self._line), "evaluation": self.eval_epsilon}
             write_record(folder, model, epsilon=epsilon, updates={"by_learner": covered, "double_q": self.double_q})
@@ -99,7 +97,6 @@ class NatureScheduleCallback(BaseCallback):
         self.model.exploration_rate = self.eval_epsilon
         if self._learner is not None:
             self._learner.detach()
-            undo_speed_up(self.training_env)
 
 
 def _check_numbers(model: DQN) -> None:

@@ -117,7 +117,6 @@ class FrameReplayBuffer(NStepReplayBuffer):
                 "SB3 does not tell FrameReplayBuffer the discount for its n-step returns. "
                 "Add the model's gamma to replay_buffer_kwargs, or train with NatureScheduleCallback."
             )
-        self.tidy()
         stacks, next_stacks = self._as_stacks(obs), self._as_stacks(next_obs)
         ids = np.empty((2, self.n_envs, self.obs_shape[0]), np.int64)
         for env in range(self.n_envs):
@@ -170,10 +169,6 @@ class FrameReplayBuffer(NStepReplayBuffer):
         samples = self._stock._get_samples(_FrameIds(self), np.random.randint(0, self.size(), size=count))
         self.frames.read(np.array([samples.observations, samples.next_observations])[..., -depth:], stacks)
         return samples._replace(observations=stacks[0], next_observations=stacks[1])
-
-    def tidy(self) -> None:
-        """Compress the newest frames now, mostly without the GIL. Otherwise the next ``add`` does."""
-        self.frames.compress_waiting()
 
     @property
     def _stock(self) -> Any:

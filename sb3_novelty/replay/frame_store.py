@@ -27,21 +27,10 @@ class FrameStore:
         self.frame_bytes = frame_bytes
         self.chunks: dict[int, Chunk] = {}
         self.next_id = 0
-        self._waiting: list[bytes] = []
 
     def add(self, frame: bytes) -> int:
-        """The frame waits for :meth:`compress_waiting`, so that its owner can choose the moment."""
-        self._waiting.append(frame)
-        self.next_id += 1
-        return self.next_id - 1
-
-    def compress_waiting(self) -> None:
-        while self._waiting:
-            self._compress(self.next_id - len(self._waiting), self._waiting[0])
-            del self._waiting[0]
-
-    def _compress(self, frame_id: int, frame: bytes) -> None:
-        number, position = divmod(frame_id, FRAMES_PER_CHUNK)
+        """Return the frame's number."""
+        number, position = divmod(self.next_id, FRAMES_PER_CHUNK)
         if position == 0:
             self.chunks[number] = Chunk(frame, bytearray(), array("q", [0]))
         chunk = self.chunks[number]
@@ -54,12 +43,12 @@ class FrameStore:
         if position == FRAMES_PER_CHUNK - 1:
             # A copy of the exact size, without the room that a bytearray keeps for growing.
             self.chunks[number] = chunk._replace(data=bytes(chunk.data))
+        self.next_id += 1
+        return self.next_id - 1
 
     def read(self, ids: np.ndarray, out: np.ndarray) -> None:
         """Fill a contiguous uint8 array with the frames that ``ids`` names. Stacks overlap, so each is decoded once."""
         distinct, sources = np.unique(ids.ravel(), return_inverse=True)
-        if len(distinct) and distinct[-1] >= self.next_id - len(self._waiting):
-            self.compress_waiting()
         blocks, dictionaries, rows, current = [], [], [], None
         for number, position in zip(*(part.tolist() for part in np.divmod(distinct, FRAMES_PER_CHUNK)), strict=True):
             if number != current:
@@ -84,7 +73,6 @@ class FrameStore:
 
     def get_state(self) -> dict[str, Any]:
         """Built-in types only, so that saved buffers do not depend on this module's classes."""
-        self.compress_waiting()
         chunks = {number: tuple(chunk) for number, chunk in self.chunks.items()}
         return {"frame_bytes": self.frame_bytes, "chunks": chunks, "next_id": self.next_id}
 

@@ -70,7 +70,7 @@ def _parts(env: VecEnv) -> list[Any] | None:
     *wrappers, games = vec_layers(env)
     if type(games) is not DummyVecEnv:
         return None
-    stateful = [layer for layer in wrappers if type(layer) is not VecTransposeImage and not vars(type(layer)).get("stateless")]
+    stateful = [layer for layer in wrappers if type(layer) is not VecTransposeImage]
     parts = [*stateful, *games.envs]
     return parts if all(type(part) is VecFrameStack or _taking_part([part]) for part in parts) else None
 

@@ -7,7 +7,7 @@ import sys
 from stable_baselines3.common.utils import get_device
 
 # CUDA's context and libraries are most of it. Replay memory stays on the host.
-BYTES_PER_RUN = 1_200_000_000
+BYTES_PER_RUN = 1_500_000_000
 _PRINT_FREE_BYTES = "import torch; print(*(torch.cuda.mem_get_info(gpu)[0] for gpu in range(torch.cuda.device_count())))"
 
 

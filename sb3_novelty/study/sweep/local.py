@@ -11,7 +11,7 @@ from sb3_novelty.common.machine import core_limit, memory_limit
 from sb3_novelty.study.sweep.gpus import BYTES_PER_RUN, room_on_gpus
 from sb3_novelty.study.sweep.run import Run
 
-_MAX_USEFUL_THREADS = 5  # on a GPU: one for each of the presets' four games, and one for the rest
+_MAX_USEFUL_THREADS = 5  # the learner uses two, and torch gains little from many at these batch sizes
 
 
 class LocalPool:
