@@ -7,9 +7,10 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
-from support import ROOT
+import torch as th
+from support import ROOT, atari, nature_dqn
 
-from benchmarks import records, results_page, seaquest, six_games
+from benchmarks import freeway_values, records, results_page, seaquest, six_games
 from benchmarks.results_page import seaquest as seaquest_part
 from benchmarks.results_page import six_games as six_games_part
 from sb3_novelty.study import load_results
@@ -90,6 +91,23 @@ def test_the_six_games_tables_are_those_worked_by_hand(tmp_path):
         put_on_record(tmp_path, game, "dae", seed, (random + 3 * human) / 4)
     pools = six_games_part.pool_table(six_games_part.read_records(tmp_path))
     assert [row[1:] for row in pools[1:]] == [["`nature`", "0.500", "0.500 to 0.500"], ["`dae`", "0.750", "0.750 to 0.750"]]
+
+
+def test_freeways_values_are_grouped_by_the_chickens_place_on_the_screen():
+    observations, distances = freeway_values.walk(150)
+    newest = observations[..., -1].astype(float)
+    # The chicken is the brightest thing that moves in its columns.
+    rows = (newest - np.median(newest, 0))[:, 10:, 23:27].sum(2).argmax(1)
+    on_road = distances > 3
+    assert distances.min() == 0 and np.corrcoef(rows[on_road], distances[on_road])[0, 1] < -0.8
+
+    model = nature_dqn(atari("Freeway"))
+    last = model.q_net.layers[-1]
+    last.weight.data.zero_()
+    for biases, expected in ([1.0, 3.0, 2.0], [3, 1]), ([4.0, 3.0, 2.0], [4, 0]):
+        last.bias.data = th.tensor(biases)
+        table = freeway_values.by_distance(model, observations, distances)
+        assert table.to_numpy().tolist() == [expected] * len(set(distances))
 
 
 def test_a_real_run_goes_on_record_with_its_scores_unless_it_is_off_the_plan(tmp_path, monkeypatch):

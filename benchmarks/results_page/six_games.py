@@ -108,6 +108,19 @@ def draw_freeway(runs: list[Result]) -> Figure:
     return figure
 
 
+def draw_values(values: pd.DataFrame) -> Figure:
+    """:param values: What ``benchmarks.freeway_values`` prints."""
+    figure = Figure(figsize=(10, 3.4), layout="constrained")
+    titles = {"value": "The largest Q-value", "up": "How often the agent would go up"}
+    for place, (column, title) in enumerate(titles.items(), 1):
+        axes = figure.add_subplot(1, 2, place, title=title, xlabel="moves from the kerb")
+        for step, agent in values.groupby("step"):
+            axes.plot(agent["distance"], agent[column], label=f"after {round(step, -4):,} steps")
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    figure.legend(handles=list(axes.lines), loc="outside right center", frameon=False)
+    return figure
+
+
 def tables(docs: Path) -> dict[str, Table]:
     runs = read_records(docs / DATA)
     return {"games": game_table(runs), "pools": pool_table(runs)}
@@ -116,4 +129,8 @@ def tables(docs: Path) -> dict[str, Table]:
 def figures(docs: Path) -> dict[str, Figure]:
     runs = read_records(docs / DATA)
     scores = next(chart.figure for chart in Painter(runs, Labels(runs, []), None).curves() if chart.name == "scores")
-    return {"six_games_scores": scores, "freeway": draw_freeway([run for run in runs if run.game == "Freeway"])}
+    return {
+        "six_games_scores": scores,
+        "freeway": draw_freeway([run for run in runs if run.game == "Freeway"]),
+        "freeway_values": draw_values(pd.read_csv(docs / "data" / "freeway_values.csv")),
+    }
