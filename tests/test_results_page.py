@@ -82,6 +82,9 @@ def test_the_six_games_tables_are_those_worked_by_hand(tmp_path):
         ["Freeway", "nnabla-rl's DQN", "0.00817", "", "0.00800; 0; 0.0165", ""],
     ]
     assert six_games_part.pool_table(runs)[1:] == []
+    with (tmp_path / "Freeway" / "nature" / "seed0.csv").open("a") as longer:
+        longer.write("1050000,99,1\n")
+    assert six_games_part.read_records(tmp_path)[0].scores.max() == 5
     ends = [[line.get_ydata()[-1] for line in axes.lines] for axes in six_games_part.draw_freeway(runs).axes]
     assert ends == [[1, 1, 1, 1], [5, 10, 20, 30], [0.25, 0.25, 0.25]]
 
@@ -112,8 +115,9 @@ def test_freeways_values_are_grouped_by_the_chickens_place_on_the_screen():
 
 def test_a_real_run_goes_on_record_with_its_scores_unless_it_is_off_the_plan(tmp_path, monkeypatch):
     sweep, data = tmp_path / "runs", tmp_path / "data"
-    short = "--steps 400 --eval-games 1 --hyperparams learning_starts:200 buffer_size:1000"
-    assert main([*f"sweep --games Breakout --agents dae --seeds 2 {short} --out".split(), str(sweep)]) == 0
+    short = "--eval-every 200 --eval-games 1 --hyperparams learning_starts:200 buffer_size:1000"
+    command = [*f"sweep --games Breakout --agents dae --seeds 2 {short} --out".split(), str(sweep), "--steps"]
+    assert main([*command, "400"]) == 0
     with pytest.raises(SystemExit, match="dae for 400 steps"):
         six_games.record(sweep, data)
     assert not data.exists()
@@ -126,4 +130,16 @@ def test_a_real_run_goes_on_record_with_its_scores_unless_it_is_off_the_plan(tmp
     evaluations = load_results(sweep).query("measure == 'evaluation'").set_index("step")["value"]
     assert (run.game, run.agent, run.seed, run.has_bonus) == ("Breakout", "dae", 2, True)
     assert run.scores.to_dict() == evaluations.to_dict() and len(evaluations) == 2
-    assert len(pd.read_csv(run.folder / "best2.csv")) == 2
+    assert len(fresh := pd.read_csv(run.folder / "best2.csv")) == 2
+
+    assert main([*command, "600"]) == 0
+    with pytest.raises(SystemExit, match="dae for 600 steps"):
+        six_games.record(sweep, tmp_path / "no record")
+    epochs = pd.read_csv(file := run.folder / "seed2.csv")
+    epochs.assign(score=epochs["score"] + 1).to_csv(file, index=False)  # another run with that seed
+    with pytest.raises(SystemExit, match="dae for 600 steps"):
+        six_games.record(sweep, data)
+    epochs.to_csv(file, index=False)
+    six_games.record(sweep, data)
+    assert [six_games_part.read_records(data, until)[0].scores.index[-1] for until in (400, None)] == [400, 600]
+    assert pd.read_csv(run.folder / "best2.csv").equals(fresh)

@@ -19,6 +19,7 @@ from sb3_novelty.study.report.tables import as_figure
 
 DATA = Path("data", "six_games")
 AGENTS = ("nature", "dae")
+STEPS = 20 * EPOCH
 PROTOCOL = "NatureAtariWrapper; 10 games every 50,000 steps; epsilon 0.05"
 # Freeway's gain would hide a loss on the others, and a game with one seed would leave the mean without an interval.
 POOLS = {
@@ -27,8 +28,8 @@ POOLS = {
 }
 
 
-def read_record(file: Path) -> Result:
-    epochs = pd.read_csv(file, index_col="step")
+def read_record(file: Path, until: int | None) -> Result:
+    epochs = pd.read_csv(file, index_col="step").loc[:until]
     has_bonus = "bonus_mean" in epochs
     return Result(
         folder=file.parent,
@@ -52,8 +53,10 @@ def read_record(file: Path) -> Result:
     )
 
 
-def read_records(data: Path) -> list[Result]:
-    return sorted(map(read_record, data.glob("*/*/seed*.csv")), key=lambda run: (run.game, run.has_bonus, run.seed))
+def read_records(data: Path, until: int | None = STEPS) -> list[Result]:
+    """:param until: Some runs were trained further, and the comparison leaves that out. ``None``: whole runs."""
+    runs = [read_record(file, until) for file in data.glob("*/*/seed*.csv")]
+    return sorted(runs, key=lambda run: (run.game, run.has_bonus, run.seed))
 
 
 def _interval(row: dict) -> str:
@@ -131,6 +134,6 @@ def figures(docs: Path) -> dict[str, Figure]:
     scores = next(chart.figure for chart in Painter(runs, Labels(runs, []), None).curves() if chart.name == "scores")
     return {
         "six_games_scores": scores,
-        "freeway": draw_freeway([run for run in runs if run.game == "Freeway"]),
+        "freeway": draw_freeway([run for run in read_records(docs / DATA, until=None) if run.game == "Freeway"]),
         "freeway_values": draw_values(pd.read_csv(docs / "data" / "freeway_values.csv")),
     }
