@@ -65,7 +65,7 @@ def test_a_sweep_of_some_agents_keeps_the_others_peaks(tmp_path):
 def put_on_record(data, game, agent, seed, level):
     """The scores are 0 for ten epochs, and then at the level."""
     (folder := data / game / agent).mkdir(parents=True, exist_ok=True)
-    bonus = {"bonus_mean": 1, "game_reward_mean": 3} if agent == "dae" else {}
+    bonus = {"bonus_mean": 1, "game_reward_mean": 3} if agent != "nature" else {}
     epochs = pd.DataFrame({"score": np.repeat([0, level], 10), "training_score": 1, **bonus}, 50_000 * np.arange(1, 21))
     epochs.to_csv(folder / f"seed{seed}.csv", index_label="step")
     pd.DataFrame({"step": 10**6, "score": [level, level + 2]}).to_csv(folder / f"best{seed}.csv", index=False)
@@ -92,6 +92,7 @@ def test_the_six_games_tables_are_those_worked_by_hand(tmp_path):
         random, human = random_and_human(game)
         put_on_record(tmp_path, game, "nature", seed, (random + human) / 2)
         put_on_record(tmp_path, game, "dae", seed, (random + 3 * human) / 4)
+    put_on_record(tmp_path, "Bowling", "dae n_steps=5", 0, 100)  # The pools compare the presets alone.
     pools = six_games_part.pool_table(six_games_part.read_records(tmp_path))
     assert [row[1:] for row in pools[1:]] == [["`nature`", "0.500", "0.500 to 0.500"], ["`dae`", "0.750", "0.750 to 0.750"]]
 

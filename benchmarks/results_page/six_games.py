@@ -18,7 +18,13 @@ from sb3_novelty.study.report.results import Result, group
 from sb3_novelty.study.report.tables import as_figure
 
 DATA = Path("data", "six_games")
-AGENTS = ("nature", "dae")
+PRESETS = ("nature", "dae")
+# How the README's figure draws each agent on record. The last is no preset, and is named as `sweep --set` names it.
+AGENTS = {
+    "nature": {"color": "C0", "label": "plain DQN"},
+    "dae": {"color": "C1", "label": "DQN with the bonus"},
+    "dae n_steps=5": {"color": "C2", "label": "DQN with the bonus and five-step returns"},
+}
 STEPS = 20 * EPOCH
 PROTOCOL = "NatureAtariWrapper; 10 games every 50,000 steps; epsilon 0.05"
 # Freeway's gain would hide a loss on the others, and a game with one seed would leave the mean without an interval.
@@ -56,7 +62,7 @@ def read_record(file: Path, until: int | None) -> Result:
 def read_records(data: Path, until: int | None = STEPS) -> list[Result]:
     """:param until: Some runs were trained further, and the comparison leaves that out. ``None``: whole runs."""
     runs = [read_record(file, until) for file in data.glob("*/*/seed*.csv")]
-    return sorted(runs, key=lambda run: (run.game, run.has_bonus, run.seed))
+    return sorted(runs, key=lambda run: (run.game, list(AGENTS).index(run.agent), run.seed))
 
 
 def _interval(row: dict) -> str:
@@ -82,12 +88,12 @@ def game_table(runs: list[Result]) -> Table:
 
 
 def pool_table(runs: list[Result]) -> Table:
-    """A pool is left out until both agents have played all its games."""
+    """A pool is left out until both presets have played all its games."""
     table = [["Games", "Agent", "Interquartile mean", "95% interval"]]
     played = {(run.game, run.agent) for run in runs}
     for name, games in POOLS.items():
-        if all((game, agent) in played for game in games for agent in AGENTS):
-            means, _ = aggregate_rows([run for run in runs if run.game in games])
+        if all((game, agent) in played for game in games for agent in PRESETS):
+            means, _ = aggregate_rows([run for run in runs if run.game in games and run.agent in PRESETS])
             table += [[name, f"`{row['agent']}`", as_figure(row["value"]), _interval(row)] for row in means]
     return table
 
@@ -97,7 +103,7 @@ def draw_freeway(runs: list[Result]) -> Figure:
     titles = ["Crossings in a training game", "Crossings in an evaluation game", "The bonus's share of the reward"]
     figure, (training, evaluation, share) = panels_by_step(titles, 3, 3.1)
     for run in runs:
-        style = {"color": "C1", "label": "DQN with the bonus"} if run.has_bonus else {"color": "C0", "label": "plain DQN"}
+        style = AGENTS[run.agent]
         training.plot(run.returns, **style)
         evaluation.plot(run.scores, **style)
         if run.has_bonus:
@@ -107,7 +113,7 @@ def draw_freeway(runs: list[Result]) -> Figure:
     for axes in figure.axes:
         axes.set_xlim(left=0)
     lines = {line.get_label(): line for line in training.lines}
-    figure.legend(lines.values(), lines, loc="outside lower center", ncols=2, frameon=False)
+    figure.legend(lines.values(), lines, loc="outside lower center", ncols=len(lines), frameon=False)
     return figure
 
 
