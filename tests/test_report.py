@@ -14,7 +14,7 @@ from support import ROOT, zoo_train
 
 from sb3_novelty.common.run_folder import write_json
 from sb3_novelty.study import cli, load_results
-from sb3_novelty.study.report import comparison, tables
+from sb3_novelty.study.report import comparison, published, tables
 from sb3_novelty.study.report.results import read_results
 from sb3_novelty.study.report.statistics import chance_of_beating, interquartile_mean, mean_band, performance_profile
 
@@ -290,3 +290,17 @@ def test_other_envs_get_a_papers_table_a_grid_and_the_users_names(tmp_path):
     wide = load_results(tmp_path, window=4 * EPOCH).query("measure == 'score' and env != 'MountainCar-v0'")
     assert sorted(set(wide["value"].round(6))) == [0.0215, 0.0385]
     assert cli.main(["report", str(tmp_path), "--label", "Mountain=Car"]) == 2
+
+
+def test_a_run_that_follows_the_references_curve_gets_the_references_final_score(tmp_path):
+    curves = published.reference_curves("Breakout")
+    for seed in curves:
+        fake_run(tmp_path, np.interp(EPOCH * np.arange(1, 101), curves.index, curves[seed]), game="Breakout", seed=seed)
+    runs = sorted(read_results(tmp_path, []), key=lambda run: run.seed)
+    rows = tables.score_rows(runs, with_bonus=False)
+    (reference,) = (row for row in rows if row["source"] == "nnabla-rl")
+    assert reference["last_10_epochs"] == pytest.approx(rows[0]["last_10_epochs"])
+    finals = published.reference_final_scores("Breakout", 20 * EPOCH)
+    assert finals.tolist() == pytest.approx([run.final_score(20 * EPOCH) for run in runs])
+    # By hand: the scores at 0.5M, 0.75M and 1M steps weigh 2, 5 and 3 tenths.
+    assert finals[10] == pytest.approx(0.2 * 1.291 + 0.5 * 8.582 + 0.3 * 19.967)

@@ -79,7 +79,7 @@ def test_the_six_games_tables_are_those_worked_by_hand(tmp_path):
     assert six_games_part.game_table(runs)[1:] == [
         ["Freeway", "`nature`", "5.00", "", "5.00", "6.00"],
         ["Freeway", "`dae`", "20.0", "10.0 to 30.0", "10.0; 20.0; 30.0", "11.0; 21.0; 31.0"],
-        ["Freeway", "nnabla-rl's DQN", "0.00817", "", "0.00800; 0; 0.0165", ""],
+        ["Freeway", "nnabla-rl's DQN", "0.275", "", "0.00480; 0; 0.820", ""],
     ]
     assert six_games_part.pool_table(runs)[1:] == []
     with (tmp_path / "Freeway" / "nature" / "seed0.csv").open("a") as longer:

@@ -12,7 +12,7 @@ from benchmarks.records import bonus_share
 from benchmarks.results_page.layout import Table, draw_reference, panels_by_step
 from sb3_novelty.study.families import LAST_EPOCHS
 from sb3_novelty.study.games import EPOCH
-from sb3_novelty.study.report.published import published_scores, reference_curves
+from sb3_novelty.study.report.published import published_scores, reference_curves, reference_final_scores
 
 DATA = Path("data", "seaquest")
 FULL_LENGTH = 100 * EPOCH
@@ -28,10 +28,9 @@ def read_tables(data: Path, suffix: str = "") -> Runs:
     return {agent: pd.read_csv(file, index_col="step") for agent, file in files.items() if file.exists()}
 
 
-def _curve_cells(scores: pd.Series) -> list[str]:
-    last = scores.loc[scores.index[-1] - LAST_EPOCHS * EPOCH + 1 :]
+def _curve_cells(scores: pd.Series, final: float) -> list[str]:
     spread = f"{scores.mean():,.0f} ± {scores.std(ddof=0):,.0f}"
-    return [_millions(scores.index[-1]), spread, f"{last.mean():,.0f}", f"{scores.max():,.0f}"]
+    return [_millions(scores.index[-1]), spread, f"{final:,.0f}", f"{scores.max():,.0f}"]
 
 
 def _fresh_cell(games: pd.Series, scores: pd.Series) -> str:
@@ -43,9 +42,10 @@ def score_table(runs: Runs, best_games: Runs) -> Table:
     rows = [["Agent", "Steps", "All epochs", "Last 10", "Best epoch", "Best agent, fresh games"]]
     for agent, run in runs.items():
         fresh = _fresh_cell(best_games[agent]["score"], run["score"]) if agent in best_games else ""
-        rows.append([f"**[`{agent}`]({DATA}/{agent}.csv)**", *_curve_cells(run["score"]), fresh])
-    reference = reference_curves("Seaquest")
-    rows += [[f"nnabla-rl's DQN, seed {seed}", *_curve_cells(reference[seed]), ""] for seed in reference]
+        final = run["score"].loc[run.index[-1] - LAST_EPOCHS * EPOCH + 1 :].mean()
+        rows.append([f"**[`{agent}`]({DATA}/{agent}.csv)**", *_curve_cells(run["score"], final), fresh])
+    reference, finals = reference_curves("Seaquest"), reference_final_scores("Seaquest", FULL_LENGTH)
+    rows += [[f"nnabla-rl's DQN, seed {seed}", *_curve_cells(reference[seed], finals[seed]), ""] for seed in reference]
     for row in published_scores("Seaquest").sort_values("source", kind="stable").itertuples():
         spread = f"{row.average:,.0f}" + ("" if pd.isna(row.deviation) else f" ± {row.deviation:,.0f}")
         best = "" if pd.isna(row.best) else f"{row.best:,.0f}"

@@ -8,12 +8,12 @@ from matplotlib.ticker import PercentFormatter
 
 from benchmarks.records import bonus_share
 from benchmarks.results_page.layout import Table, panels_by_step
-from sb3_novelty.study.families import LAST_EPOCHS, Atari
+from sb3_novelty.study.families import Atari
 from sb3_novelty.study.games import EPOCH
 from sb3_novelty.study.report.comparison import aggregate_rows, comparison_rows
 from sb3_novelty.study.report.figures import Painter
 from sb3_novelty.study.report.labels import Labels
-from sb3_novelty.study.report.published import reference_curves
+from sb3_novelty.study.report.published import reference_final_scores
 from sb3_novelty.study.report.results import Result, group
 from sb3_novelty.study.report.tables import as_figure
 
@@ -81,8 +81,7 @@ def game_table(runs: list[Result]) -> Table:
             finals = [run.final_score(row["steps"]) for run in seeds]
             fresh = [pd.read_csv(run.folder / f"best{run.seed}.csv")["score"].mean() for run in seeds]
             table.append([game, f"`{row['agent']}`", as_figure(row["score"]), _interval(row), _each(finals), _each(fresh)])
-        end = rows[0]["steps"]
-        reference = reference_curves(game).loc[end - LAST_EPOCHS * EPOCH + 1 : end].mean()
+        reference = reference_final_scores(game, rows[0]["steps"])
         table.append([game, "nnabla-rl's DQN", as_figure(reference.mean()), "", _each(reference.tolist()), ""])
     return table
 

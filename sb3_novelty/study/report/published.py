@@ -3,9 +3,11 @@
 import functools
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
-from sb3_novelty.study.games import game_key
+from sb3_novelty.study.families import LAST_EPOCHS
+from sb3_novelty.study.games import EPOCH, game_key
 
 
 @functools.cache
@@ -25,6 +27,16 @@ def published_scores(game: str) -> pd.DataFrame:
 def reference_curves(game: str) -> pd.DataFrame:
     """An independent Nature DQN's scores, by step, with a column for each seed."""
     return _rows("nature_dqn_curves", game).pivot(index="step", columns="seed", values="mean_score")
+
+
+def reference_final_scores(game: str, horizon: int) -> pd.Series:
+    """Each reference seed's mean over the last epochs up to that step.
+
+    The reference is scored every fifth epoch. Its two scores in the window lie late in it, and would flatter a rising curve beside
+    ours. So each epoch's score is read from the line between the scores on either side of it.
+    """
+    epochs = horizon - EPOCH * np.arange(LAST_EPOCHS)
+    return reference_curves(game).apply(lambda scores: np.interp(epochs, scores.index, scores).mean())
 
 
 @functools.cache

@@ -12,7 +12,7 @@ from sb3_novelty.study.families import LAST_EPOCHS, Atari
 from sb3_novelty.study.games import EPOCH
 from sb3_novelty.study.report.comparison import Row
 from sb3_novelty.study.report.labels import Labels
-from sb3_novelty.study.report.published import published_scores, random_and_human, reference_curves
+from sb3_novelty.study.report.published import published_scores, random_and_human, reference_curves, reference_final_scores
 from sb3_novelty.study.report.results import Result, comparable, group
 
 _NAMED_IN_LATEX = {"\\": "backslash", "~": "asciitilde", "^": "asciicircum", "<": "less", ">": "greater", "|": "bar"}
@@ -86,8 +86,9 @@ def _published_rows(game: str, with_bonus: bool) -> list[Row]:
     rows = [{**row, "game": game} for row in scores if (row["agent"] != "DQN") == with_bonus]
     if not with_bonus and len(reference := reference_curves(game)):
         horizon = reference.index[-1]
-        summary = _summary(reference.to_numpy().T, reference.loc[horizon - LAST_EPOCHS * EPOCH + 1 :].mean().tolist())
-        rows.append({"agent": "DQN", "source": "nnabla-rl", "steps": horizon, **summary, "note": "scored every 5 epochs"})
+        summary = _summary(reference.to_numpy().T, reference_final_scores(game, horizon).tolist())
+        note = f"scored every 5 epochs, and interpolated for the last {LAST_EPOCHS}"
+        rows.append({"agent": "DQN", "source": "nnabla-rl", "steps": horizon, **summary, "note": note})
     if anchors := random_and_human(game):
         rows += [
             {"agent": name, "source": "dqn_zoo", "average": score}
