@@ -32,8 +32,8 @@ def reference_curves(game: str) -> pd.DataFrame:
 def reference_final_scores(game: str, horizon: int) -> pd.Series:
     """Each reference seed's mean over the last epochs up to that step.
 
-    The reference is scored every fifth epoch. Its two scores in the window lie late in it, and would flatter a rising curve beside
-    ours. So each epoch's score is read from the line between the scores on either side of it.
+    The reference is scored every fifth epoch. Its two scores in the window lie late in it, and would flatter a rising curve
+    beside ours. So each epoch's score is read from the line between the scores on either side of it.
     """
     epochs = horizon - EPOCH * np.arange(LAST_EPOCHS)
     return reference_curves(game).apply(lambda scores: np.interp(epochs, scores.index, scores).mean())
